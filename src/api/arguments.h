@@ -34,9 +34,19 @@ void check_aligned(const void* pointer, size_t alignment, Name... name) {
   fail(BSGEMM_INVALID, name..., " is ", pointer, "; expected an address aligned to ", alignment, " bytes");
 }
 
-/// A struct's size in the first release that had it. State it here when a struct first grows.
-template <typename Struct>
-inline constexpr size_t kFirstSize = sizeof(Struct);
+/// A struct's size in the first release that had it: the end of what was then its last field.
+constexpr size_t first_size(const bsgemm_plan_desc* desc) {
+  return offsetof(bsgemm_plan_desc, reserved) + sizeof desc->reserved;
+}
+constexpr size_t first_size(const bsgemm_options* options) {
+  return offsetof(bsgemm_options, kernel_hint) + sizeof options->kernel_hint;
+}
+constexpr size_t first_size(const bsgemm_call_info* info) {
+  return offsetof(bsgemm_call_info, kernel) + sizeof info->kernel;
+}
+constexpr size_t first_size(const bsgemm_device_info* info) {
+  return offsetof(bsgemm_device_info, name) + sizeof info->name;
+}
 
 /// A larger size is taken for garbage, and nothing is read on its word.
 inline constexpr size_t kLargestStruct = size_t{1} << 16;
@@ -45,7 +55,7 @@ template <typename Struct>
 void check_size(const Struct* given, const char* name) {
   const size_t size = dereference(given, name).size;
   if (size == sizeof(Struct)) return;
-  if (size < kFirstSize<Struct> || size > kLargestStruct) {
+  if (size < first_size(given) || size > kLargestStruct) {
     fail(BSGEMM_INVALID, name, ".size is ", size, "; expected the struct's sizeof, which is ", sizeof(Struct),
          " in this version");
   }
