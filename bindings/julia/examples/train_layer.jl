@@ -11,7 +11,7 @@ W = zero(teacher)
 residual = similar(target)
 for step in 1:100
     mul!(copyto!(residual, target), x, W, 1, -1)  # x * W - target
-    weight_gradient!(W, x, residual, -0.5 / size(x, 1), 1)  # The update is fused into the gradient.
+    backward_weights!(W, x, residual, -0.5 / size(x, 1), 1)  # The update is fused into the gradient.
     step % 20 == 0 && println("step $step: loss ", sum(abs2, residual) / length(residual))
 end
 

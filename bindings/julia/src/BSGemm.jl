@@ -10,7 +10,7 @@ using LinearAlgebra: LinearAlgebra, Adjoint, Transpose, mul!
 using Serialization: Serialization, AbstractSerializer
 using SparseArrays: SparseArrays, SparseMatrixCSC, findnz, sparse
 
-export BlockSparseMatrix, weight_gradient, weight_gradient!
+export BlockSparseMatrix, backward_weights
 export Plan, blocksize, blockcount, blockindices, weightsize, DeviceView, BSGemmError
 export forward!, backward_input!, backward_weights!, gemm!, chain!, pack!, unpack!
 export backward_activation!, backward_bias!, backward_gate!, block_norms!

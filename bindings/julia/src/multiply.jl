@@ -49,18 +49,20 @@ for Dense in (:StridedVector, :DenseMatrixLike)
 end
 
 """
-    weight_gradient!(dW, x, dy, alpha = true, beta = false)
+    backward_weights!(dW, x, dy, alpha = true, beta = false)
 
 `dW = alpha * x' * dy + beta * dW`, at the blocks of `dW` only.
 """
-function weight_gradient!(dW::BlockSparseMatrix{T}, x, dy, alpha::Real = true, beta::Real = false) where {T}
+function backward_weights!(
+    dW::BlockSparseMatrix{T}, x::AbstractArray, dy, alpha::Real = true, beta::Real = false,
+) where {T}
     backward_weights!(dW.blocks, dW.plan, with_eltype(T, x), with_eltype(T, dy); alpha, beta)
     return dW
 end
 
 """
-    weight_gradient(W, x, dy)
+    backward_weights(W, x, dy)
 
-`x' * dy` at the blocks of `W`: its gradient in `y = x * W`. For `y = W * x`, it is `weight_gradient(W, dy', x')`.
+`x' * dy` at the blocks of `W`: its gradient in `y = x * W`. For `y = W * x`, it is `backward_weights(W, dy', x')`.
 """
-weight_gradient(W::BlockSparseMatrix, x, dy) = weight_gradient!(with_blocks(W, similar(W.blocks)), x, dy)
+backward_weights(W::BlockSparseMatrix, x, dy) = backward_weights!(with_blocks(W, similar(W.blocks)), x, dy)

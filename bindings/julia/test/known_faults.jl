@@ -14,7 +14,7 @@ end
     @test mul!(poisoned(Float32, M, 48), x, W) == by_block(M, 48, 0, 32)
     @test mul!(poisoned(Float32, 48, M), W', permutedims(x)) == by_block(M, 48, 0, 32)'
     @test mul!(poisoned(Float32, M, 64), dy, W') == by_block(M, 32, 0, 32, 16)
-    @test all(==(M), weight_gradient!(BlockSparseMatrix(W.plan, poisoned(Float32, 16, 16, 5)), x, dy).blocks)
+    @test all(==(M), backward_weights!(BlockSparseMatrix(W.plan, poisoned(Float32, 16, 16, 5)), x, dy).blocks)
     @test iszero(mul!(poisoned(Float32, M, 48), x, all_ones(Float32, zero(MASK), 16)))
 end
 

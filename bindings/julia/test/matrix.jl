@@ -7,7 +7,7 @@
     @test W * dy' == R * dy'
     @test transpose(W) * x' == R' * x'
     @test W * dy[1, :] == R * dy[1, :]
-    @test weight_gradient(W, x, dy) == masked(Float64.(x)' * dy, MASK, (2, 3))
+    @test backward_weights(W, x, dy) == masked(Float64.(x)' * dy, MASK, (2, 3))
 end
 
 @testset "products run in the library" begin

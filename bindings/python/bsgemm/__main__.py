@@ -17,12 +17,12 @@ _CALLS = ", ".join([*PRODUCTS, "matmul", "chain"])
 def _info(_: argparse.Namespace) -> None:
     print(f"bsgemm {bsgemm.__version__}")
     for device in bsgemm.devices():
-        print(f"\n{device.name}: {device.model}, {device.processors} processors")
+        print(f"\n{device.device}: {device.name}, {device.processors} processors")
         if device.compute_capability is not None:
             print("  compute capability {}.{}".format(*device.compute_capability))
         print(f"  kernels for blocks of {_SAMPLE_BLOCK} and a batch of {_SAMPLE_BATCH} ({_CALLS}):")
         for dtype in DTYPES:
-            print(f"    {dtype:9} {_kernels(device.name, dtype)}")
+            print(f"    {dtype:9} {_kernels(device.device, dtype)}")
 
 
 def _kernels(device: str, dtype: str) -> str:

@@ -15,9 +15,10 @@ CUDA: int = raw.BSGEMM_CUDA
 class Device:
     """A device that plans can run on."""
 
-    name: str
+    device: str
     """What a plan's `device` takes: "cpu", "cuda:0" and so on."""
-    model: str
+    name: str
+    """Its maker's name for it."""
     processors: int
     """Usable CPUs, or a GPU's multiprocessors."""
     compute_capability: tuple[int, int] | None

@@ -149,5 +149,5 @@ def test_plot():
 def test_version_and_devices():
     assert bsgemm.__version__ == importlib.metadata.version("bsgemm")
     cpu, *gpus = bsgemm.devices()
-    assert (cpu.name, cpu.compute_capability) == ("cpu", None)
-    assert [gpu.name for gpu in gpus] == [f"cuda:{ordinal}" for ordinal in range(len(gpus))]
+    assert (cpu.device, cpu.compute_capability) == ("cpu", None)
+    assert [gpu.device for gpu in gpus] == [f"cuda:{ordinal}" for ordinal in range(len(gpus))]

@@ -27,7 +27,7 @@ def command(monkeypatch, capsys, tmp_path):
 
 def test_info(command):
     printed = command("info")
-    assert all(f"{device.name}: {device.model}" in printed for device in bsgemm.devices())
+    assert all(f"{device.device}: {device.name}" in printed for device in bsgemm.devices())
     assert re.search(r"float32 +(cpu\S*, ){4}cpu", printed)
 
 

@@ -8,8 +8,10 @@ pub struct CallInfo {
     pub kernel: String,
     /// The least that a caller's own workspace must hold.
     pub workspace_bytes: usize,
-    /// The output tile that one work item computes; zeros where that has no meaning.
-    pub tile: [usize; 2],
+    /// Of the output tile that one work item computes; 0 where that has no meaning.
+    pub tile_rows: usize,
+    /// Likewise.
+    pub tile_cols: usize,
     /// How many steps of loads can be in flight.
     pub stages: usize,
     /// The most parts that one sum is cut into.
@@ -30,7 +32,8 @@ impl CallInfo {
         Ok(Self {
             kernel: text_of(&info.kernel),
             workspace_bytes: info.workspace_bytes,
-            tile: [info.tile_rows as usize, info.tile_cols as usize],
+            tile_rows: info.tile_rows as usize,
+            tile_cols: info.tile_cols as usize,
             stages: info.stages as usize,
             splits: info.splits as usize,
             tensor_cores: info.tensor_cores != 0,

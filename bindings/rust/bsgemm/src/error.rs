@@ -17,9 +17,9 @@ pub enum ErrorKind {
     /// A host or device allocation failed.
     OutOfMemory,
     /// The CUDA runtime reported a failure.
-    Device,
+    DeviceError,
     /// A fault in the library.
-    Internal,
+    InternalError,
 }
 
 /// A failure. Its message names the argument, its value and what was expected.
@@ -54,8 +54,8 @@ pub(crate) fn check(status: sys::bsgemm_status) -> Result<()> {
         sys::BSGEMM_INVALID => ErrorKind::Invalid,
         sys::BSGEMM_UNSUPPORTED => ErrorKind::Unsupported,
         sys::BSGEMM_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-        sys::BSGEMM_DEVICE_ERROR => ErrorKind::Device,
-        _ => ErrorKind::Internal,
+        sys::BSGEMM_DEVICE_ERROR => ErrorKind::DeviceError,
+        _ => ErrorKind::InternalError,
     };
     // SAFETY: the message is never null, and lasts until this thread's next failure.
     let message = unsafe { CStr::from_ptr(sys::bsgemm_last_error()) }.to_string_lossy().into_owned();
