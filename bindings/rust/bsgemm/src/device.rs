@@ -10,6 +10,7 @@ pub fn version() -> [u32; 3] {
 
 /// Where memory lives and work runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Device {
     /// Host memory and threads.
     Cpu,

@@ -24,6 +24,7 @@ pub enum Activation {
 
 /// The order of a [`chain`](crate::chain)'s two products.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[repr(i32)]
 pub enum Association {
     /// (a bᵀ) c.

@@ -5,6 +5,7 @@ use crate::{sys, DType, Device};
 
 /// How W and dW are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[repr(i32)]
 pub enum Storage {
     /// `[..., blocks, block rows, block columns]`, in the plan's block order.
@@ -15,6 +16,7 @@ pub enum Storage {
 
 /// How fp32 inputs are multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[repr(i32)]
 pub enum Precision {
     /// True fp32.
