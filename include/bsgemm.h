@@ -9,8 +9,9 @@
  *   views and scalars point to must stay valid until the stream has run it.
  * - **Threads.** Every function may be called from any thread, and threads and streams may share a plan.
  * - **Errors.** A call checks everything before it writes anything. It never aborts or prints.
- * - **Growth.** Structs that start with `size` grow at the end. Zero one, then set `size` to its `sizeof`: zero is the
- *   default of every optional field. A struct larger than the library knows is accepted if its extra bytes are zero.
+ * - **Growth.** Structs that start with `size` grow at the end. Zero one, even if the library is to fill it in, then
+ *   set `size` to its `sizeof`: zero is the default of every optional field. A struct larger than the library knows is
+ *   accepted if its extra bytes are zero.
  */
 #ifndef BSGEMM_H
 #define BSGEMM_H
@@ -40,7 +41,7 @@ extern "C" {
 /** What a call returns. After any status but BSGEMM_OK, bsgemm_last_error() names the cause. */
 typedef int32_t bsgemm_status;
 
-/** Statuses. */
+/** Statuses. Later versions may add failures, so take any status but BSGEMM_OK for one. */
 enum {
   BSGEMM_OK = 0,            /**< The call ran, or was queued on its stream. */
   BSGEMM_INVALID = 1,       /**< An argument is wrong. */
@@ -120,7 +121,7 @@ typedef struct bsgemm_plan bsgemm_plan;
  * A strided view of memory that the caller owns. Its layout never changes.
  *
  * Any strides work, zero and negative ones too. An output must not share an element with itself or with an input,
- * except where a function says so.
+ * except where a function says so. Entries of `shape` and `strides` from `ndim` on are ignored.
  */
 typedef struct bsgemm_tensor {
   void* data;                       /**< Element (0, ..., 0), aligned to its own size. May be NULL if there is none. */
@@ -176,7 +177,7 @@ typedef struct bsgemm_options {
   void* stream; /**< A `cudaStream_t` of the call's device; NULL is the legacy default stream. The CPU ignores it. */
   /**
    * Scratch memory on the call's device: 256-byte aligned, with any contents, serving one call at a time, and as
-   * large as bsgemm_query_product() says. If NULL, the library takes what it needs from a stream-ordered pool.
+   * large as the call's query says. If NULL, the library takes what it needs from a stream-ordered pool.
    */
   void* workspace;
   size_t workspace_bytes; /**< The size of `workspace`. */
@@ -199,10 +200,10 @@ typedef struct bsgemm_options {
   bsgemm_scalar scale;     /**< Of a chain's first product; 1 by default. */
   int32_t association;     /**< Of a chain; BSGEMM_ASSOCIATION_LEFT by default. */
   int32_t precision;       /**< As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain(). */
-  const char* kernel_hint; /**< Likewise. */
+  const char* kernel_hint; /**< As in bsgemm_plan_desc, for the same two. */
 } bsgemm_options;
 
-/** What a call would run. Set `size`; the library fills in the rest. */
+/** What a call would run. Zero it and set `size`; the library fills in the rest. */
 typedef struct bsgemm_call_info {
   size_t size;            /**< `sizeof(bsgemm_call_info)`. */
   size_t workspace_bytes; /**< The least that a caller's own workspace must hold. */
@@ -215,7 +216,7 @@ typedef struct bsgemm_call_info {
   char kernel[64];        /**< `family` or `family:variant`, NUL-terminated. */
 } bsgemm_call_info;
 
-/** A device's description. Set `size`; the library fills in the rest. */
+/** A device's description. Zero it and set `size`; the library fills in the rest. */
 typedef struct bsgemm_device_info {
   size_t size;                /**< `sizeof(bsgemm_device_info)`. */
   int32_t processors;         /**< Usable CPUs, or a GPU's multiprocessors. */
@@ -271,7 +272,7 @@ BSGEMM_API bsgemm_status bsgemm_plan_create_dense(bsgemm_plan** plan, const bsge
  */
 BSGEMM_API void bsgemm_plan_destroy(bsgemm_plan* plan);
 
-/** Reads back a plan's description into `desc`, whose `size` the caller sets. The plan owns `kernel_hint`. */
+/** Reads a plan's description into a zeroed `desc` whose `size` is set. The plan owns `kernel_hint`, never NULL. */
 BSGEMM_API bsgemm_status bsgemm_plan_get_desc(const bsgemm_plan* plan, bsgemm_plan_desc* desc);
 
 /** Gives the number of blocks in a plan, which is 0 for a dense one. */
@@ -332,10 +333,12 @@ BSGEMM_API bsgemm_status bsgemm_query_gemm(const bsgemm_tensor* a, const bsgemm_
                                            const bsgemm_options* options, bsgemm_call_info* info);
 
 /**
- * e = (activation(scale * a b^T), masked) c, with a `[..., M, K]`, b `[..., N, K]`, c `[..., N, L]` and e `[..., M,
- * L]`. The M x N middle matrix is rounded to the input type after the activation, and is never stored whole. `mask` is
- * NULL, or an M x N plan of the operands' type and device, outside whose blocks the middle matrix is zero. Takes
- * `scale`, `activation`, `slope`, `association`, `precision` and `kernel_hint`.
+ * e = (activation(scale * a b^T), masked) c.
+ *
+ * a is `[..., M, K]`, b `[..., N, K]`, c `[..., N, L]` and e `[..., M, L]`. The M x N middle matrix is rounded to the
+ * input type after the activation, and is never stored whole. `mask` is NULL, or an M x N plan of the operands' type
+ * and device, outside whose blocks the middle matrix is zero. Takes `scale`, `activation`, `slope`, `association`,
+ * `precision` and `kernel_hint`.
  */
 BSGEMM_API bsgemm_status bsgemm_chain(const bsgemm_plan* mask, const bsgemm_tensor* a, const bsgemm_tensor* b,
                                       const bsgemm_tensor* c, const bsgemm_tensor* e, const bsgemm_options* options);

@@ -112,7 +112,7 @@ abstract type bsgemm_plan end
 A strided view of memory that the caller owns. Its layout never changes.
 
 Any strides work, zero and negative ones too. An output must not share an element with itself or with an input,
-except where a function says so.
+except where a function says so. Entries of `shape` and `strides` from `ndim` on are ignored.
 """
 Base.@kwdef struct bsgemm_tensor
     "Element (0, ..., 0), aligned to its own size. May be NULL if there is none."
@@ -192,7 +192,7 @@ Base.@kwdef struct bsgemm_options
     stream::Ptr{Cvoid} = C_NULL
     """
     Scratch memory on the call's device: 256-byte aligned, with any contents, serving one call at a time, and as
-    large as bsgemm_query_product() says. If NULL, the library takes what it needs from a stream-ordered pool.
+    large as the call's query says. If NULL, the library takes what it needs from a stream-ordered pool.
     """
     workspace::Ptr{Cvoid} = C_NULL
     "The size of `workspace`."
@@ -224,11 +224,11 @@ Base.@kwdef struct bsgemm_options
     association::Int32 = 0
     "As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain()."
     precision::Int32 = 0
-    "Likewise."
+    "As in bsgemm_plan_desc, for the same two."
     kernel_hint::Ptr{Cchar} = C_NULL
 end
 
-"What a call would run. Set `size`; the library fills in the rest."
+"What a call would run. Zero it and set `size`; the library fills in the rest."
 Base.@kwdef struct bsgemm_call_info
     "`sizeof(bsgemm_call_info)`."
     size::Csize_t = sizeof(bsgemm_call_info)
@@ -250,7 +250,7 @@ Base.@kwdef struct bsgemm_call_info
     kernel::NTuple{64,Cchar} = ntuple(_ -> 0, 64)
 end
 
-"A device's description. Set `size`; the library fills in the rest."
+"A device's description. Zero it and set `size`; the library fills in the rest."
 Base.@kwdef struct bsgemm_device_info
     "`sizeof(bsgemm_device_info)`."
     size::Csize_t = sizeof(bsgemm_device_info)
@@ -351,7 +351,7 @@ function bsgemm_plan_destroy(plan)
     )::Cvoid
 end
 
-"Reads back a plan's description into `desc`, whose `size` the caller sets. The plan owns `kernel_hint`."
+"Reads a plan's description into a zeroed `desc` whose `size` is set. The plan owns `kernel_hint`, never NULL."
 function bsgemm_plan_get_desc(plan, desc)
     @ccall libbsgemm.bsgemm_plan_get_desc(
         plan::Ptr{bsgemm_plan},
@@ -454,10 +454,12 @@ function bsgemm_query_gemm(a, b, c, options, info)
 end
 
 """
-e = (activation(scale * a b^T), masked) c, with a `[..., M, K]`, b `[..., N, K]`, c `[..., N, L]` and e `[..., M,
-L]`. The M x N middle matrix is rounded to the input type after the activation, and is never stored whole. `mask` is
-NULL, or an M x N plan of the operands' type and device, outside whose blocks the middle matrix is zero. Takes
-`scale`, `activation`, `slope`, `association`, `precision` and `kernel_hint`.
+e = (activation(scale * a b^T), masked) c.
+
+a is `[..., M, K]`, b `[..., N, K]`, c `[..., N, L]` and e `[..., M, L]`. The M x N middle matrix is rounded to the
+input type after the activation, and is never stored whole. `mask` is NULL, or an M x N plan of the operands' type
+and device, outside whose blocks the middle matrix is zero. Takes `scale`, `activation`, `slope`, `association`,
+`precision` and `kernel_hint`.
 """
 function bsgemm_chain(mask, a, b, c, e, options)
     @ccall libbsgemm.bsgemm_chain(

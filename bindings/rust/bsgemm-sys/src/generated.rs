@@ -115,7 +115,7 @@ pub struct bsgemm_plan {
 /// A strided view of memory that the caller owns. Its layout never changes.
 ///
 /// Any strides work, zero and negative ones too. An output must not share an element with itself or with an input,
-/// except where a function says so.
+/// except where a function says so. Entries of `shape` and `strides` from `ndim` on are ignored.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct bsgemm_tensor {
@@ -216,7 +216,7 @@ pub struct bsgemm_options {
     /// A `cudaStream_t` of the call's device; NULL is the legacy default stream. The CPU ignores it.
     pub stream: *mut std::os::raw::c_void,
     /// Scratch memory on the call's device: 256-byte aligned, with any contents, serving one call at a time, and as
-    /// large as bsgemm_query_product() says. If NULL, the library takes what it needs from a stream-ordered pool.
+    /// large as the call's query says. If NULL, the library takes what it needs from a stream-ordered pool.
     pub workspace: *mut std::os::raw::c_void,
     /// The size of `workspace`.
     pub workspace_bytes: usize,
@@ -245,7 +245,7 @@ pub struct bsgemm_options {
     pub association: i32,
     /// As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain().
     pub precision: i32,
-    /// Likewise.
+    /// As in bsgemm_plan_desc, for the same two.
     pub kernel_hint: *const std::os::raw::c_char,
 }
 
@@ -256,7 +256,7 @@ impl Default for bsgemm_options {
     }
 }
 
-/// What a call would run. Set `size`; the library fills in the rest.
+/// What a call would run. Zero it and set `size`; the library fills in the rest.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct bsgemm_call_info {
@@ -287,7 +287,7 @@ impl Default for bsgemm_call_info {
     }
 }
 
-/// A device's description. Set `size`; the library fills in the rest.
+/// A device's description. Zero it and set `size`; the library fills in the rest.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct bsgemm_device_info {
@@ -373,7 +373,7 @@ extern "C" {
         plan: *mut bsgemm_plan,
     );
 
-    /// Reads back a plan's description into `desc`, whose `size` the caller sets. The plan owns `kernel_hint`.
+    /// Reads a plan's description into a zeroed `desc` whose `size` is set. The plan owns `kernel_hint`, never NULL.
     pub fn bsgemm_plan_get_desc(
         plan: *const bsgemm_plan,
         desc: *mut bsgemm_plan_desc,
@@ -451,10 +451,12 @@ extern "C" {
         info: *mut bsgemm_call_info,
     ) -> bsgemm_status;
 
-    /// e = (activation(scale * a b^T), masked) c, with a `[..., M, K]`, b `[..., N, K]`, c `[..., N, L]` and e `[..., M,
-    /// L]`. The M x N middle matrix is rounded to the input type after the activation, and is never stored whole. `mask` is
-    /// NULL, or an M x N plan of the operands' type and device, outside whose blocks the middle matrix is zero. Takes
-    /// `scale`, `activation`, `slope`, `association`, `precision` and `kernel_hint`.
+    /// e = (activation(scale * a b^T), masked) c.
+    ///
+    /// a is `[..., M, K]`, b `[..., N, K]`, c `[..., N, L]` and e `[..., M, L]`. The M x N middle matrix is rounded to the
+    /// input type after the activation, and is never stored whole. `mask` is NULL, or an M x N plan of the operands' type
+    /// and device, outside whose blocks the middle matrix is zero. Takes `scale`, `activation`, `slope`, `association`,
+    /// `precision` and `kernel_hint`.
     pub fn bsgemm_chain(
         mask: *const bsgemm_plan,
         a: *const bsgemm_tensor,
