@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES C)
 
-find_package(bsgemm REQUIRED)
+find_package(bsgemm 1.0 REQUIRED)
 set(CMAKE_C_STANDARD 99)
 
 add_executable(shared ${PROGRAM})
