@@ -1,3 +1,4 @@
+add_subdirectory(abi)
 add_subdirectory(consumer)
 
 find_package(Catch2 QUIET)

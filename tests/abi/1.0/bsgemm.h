@@ -1,0 +1,404 @@
+/**
+ * @file
+ * bsgemm: block-sparse matrix products for neural networks.
+ *
+ * A plan is a block pattern over a K x N matrix W, for one element type on one device. Three products run on it:
+ * y = x W, dx = dy W^T, and dW = x^T dy at the pattern's blocks. Dense products and a fused chain of two need no plan.
+ *
+ * - **Ownership.** The library keeps no pointer to an argument. A CUDA call only queues work, so the memory that its
+ *   views and scalars point to must stay valid until the stream has run it.
+ * - **Threads.** Every function may be called from any thread, and threads and streams may share a plan.
+ * - **Errors.** A call checks everything before it writes anything. It never aborts or prints.
+ * - **Growth.** Structs that start with `size` grow at the end. Zero one, even if the library is to fill it in, then
+ *   set `size` to its `sizeof`: zero is the default of every optional field. A struct larger than the library knows is
+ *   accepted if its extra bytes are zero.
+ */
+#ifndef BSGEMM_H
+#define BSGEMM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifndef BSGEMM_API
+#if defined(__GNUC__)
+/** Marks an exported function. */
+#define BSGEMM_API __attribute__((visibility("default")))
+#else
+#define BSGEMM_API
+#endif
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** This header's version, as major * 10000 + minor * 100 + patch. */
+#define BSGEMM_VERSION 10000
+
+/** The most dimensions that a view can have. */
+#define BSGEMM_MAX_DIMS 8
+
+/** What a call returns. After any status but BSGEMM_OK, bsgemm_last_error() names the cause. */
+typedef int32_t bsgemm_status;
+
+/** Statuses. Later versions may add failures, so take any status but BSGEMM_OK for one. */
+enum {
+  BSGEMM_OK = 0,            /**< The call ran, or was queued on its stream. */
+  BSGEMM_INVALID = 1,       /**< An argument is wrong. */
+  BSGEMM_UNSUPPORTED = 2,   /**< The request is well formed, but this build or machine cannot serve it. */
+  BSGEMM_OUT_OF_MEMORY = 3, /**< A host or device allocation failed. */
+  BSGEMM_DEVICE_ERROR = 4,  /**< The CUDA runtime reported a failure. */
+  BSGEMM_INTERNAL_ERROR = 5 /**< A fault in the library. */
+};
+
+/** Element types. 0 is invalid. */
+enum {
+  BSGEMM_F16 = 1,  /**< IEEE binary16. */
+  BSGEMM_BF16 = 2, /**< bfloat16. */
+  BSGEMM_F32 = 3,  /**< IEEE binary32. */
+  BSGEMM_F64 = 4   /**< IEEE binary64. */
+};
+
+/** Devices. */
+enum {
+  BSGEMM_CPU = 0, /**< Host memory and threads. */
+  BSGEMM_CUDA = 1 /**< CUDA device 0; device i is BSGEMM_CUDA + i. */
+};
+
+/** How W and dW are stored. Absent blocks, and the part of a block past the matrix's edge, never reach a result. */
+enum {
+  BSGEMM_STORAGE_PACKED = 0, /**< `[..., blocks, block_rows, block_cols]`, in the plan's block order. */
+  BSGEMM_STORAGE_DENSE = 1   /**< `[..., rows, cols]`. */
+};
+
+/** How fp32 inputs are multiplied. */
+enum {
+  BSGEMM_PRECISION_EXACT = 0, /**< True fp32. */
+  BSGEMM_PRECISION_TF32 = 1   /**< A GPU may round the inputs to TF32's 10 mantissa bits, for speed. */
+};
+
+/** How a plan chooses its kernels. */
+enum {
+  BSGEMM_TUNING_NONE = 0,   /**< By a cost model. */
+  BSGEMM_TUNING_MEASURE = 1 /**< By timing the candidates on scratch data while the plan is made. */
+};
+
+/** The order of a chain's two products. */
+enum {
+  BSGEMM_ASSOCIATION_LEFT = 0, /**< (A B^T) C. */
+  /** A (B^T C): far less work for long B, but it can overflow where the other does not. No activation, and no mask. */
+  BSGEMM_ASSOCIATION_RIGHT = 1
+};
+
+/** Activations. All pass NaN on. */
+enum {
+  BSGEMM_ACTIVATION_NONE = 0,       /**< The identity. */
+  BSGEMM_ACTIVATION_RELU = 1,       /**< max(z, 0). */
+  BSGEMM_ACTIVATION_LEAKY_RELU = 2, /**< z if z > 0, else slope * z. */
+  BSGEMM_ACTIVATION_GELU = 3,       /**< GELU, by erf. */
+  BSGEMM_ACTIVATION_GELU_TANH = 4,  /**< GELU, by its tanh approximation. */
+  BSGEMM_ACTIVATION_SILU = 5        /**< z * sigmoid(z). */
+};
+
+/** The products, for bsgemm_query_product(). */
+enum {
+  BSGEMM_PRODUCT_FORWARD = 1,         /**< bsgemm_forward(). */
+  BSGEMM_PRODUCT_BACKWARD_INPUT = 2,  /**< bsgemm_backward_input(). */
+  BSGEMM_PRODUCT_BACKWARD_WEIGHTS = 3 /**< bsgemm_backward_weights(). */
+};
+
+/** Where a bsgemm_scalar's number comes from. */
+enum {
+  BSGEMM_SCALAR_DEFAULT = 0, /**< Unset: the option's default applies. A nonzero `value` or `pointer` is invalid. */
+  BSGEMM_SCALAR_VALUE = 1,   /**< The `value` field. */
+  BSGEMM_SCALAR_POINTER = 2  /**< The `pointer` field. */
+};
+
+/** An immutable block pattern or dense matrix shape, prepared for one type on one device and for every batch size. */
+typedef struct bsgemm_plan bsgemm_plan;
+
+/**
+ * A strided view of memory that the caller owns. Its layout never changes.
+ *
+ * Any strides work, zero and negative ones too. An output must not share an element with itself or with an input,
+ * except where a function says so. Entries of `shape` and `strides` from `ndim` on are ignored.
+ */
+typedef struct bsgemm_tensor {
+  void* data;                       /**< Element (0, ..., 0), aligned to its own size. May be NULL if there is none. */
+  int32_t dtype;                    /**< BSGEMM_F16, BSGEMM_BF16, BSGEMM_F32 or BSGEMM_F64. */
+  int32_t device;                   /**< BSGEMM_CPU, or BSGEMM_CUDA + ordinal. */
+  int32_t ndim;                     /**< 0 to BSGEMM_MAX_DIMS. */
+  int32_t reserved;                 /**< 0. */
+  int64_t shape[BSGEMM_MAX_DIMS];   /**< Extents, each from 0 to 2^31 - 1. */
+  int64_t strides[BSGEMM_MAX_DIMS]; /**< In elements. */
+} bsgemm_tensor;
+
+/** An optional number, on the host or the device. Its layout never changes. */
+typedef struct bsgemm_scalar {
+  int32_t source;      /**< BSGEMM_SCALAR_DEFAULT, BSGEMM_SCALAR_VALUE or BSGEMM_SCALAR_POINTER. */
+  int32_t reserved;    /**< 0. */
+  double value;        /**< The number itself. */
+  const void* pointer; /**< A float (a double in an fp64 call) on the call's device, read when the work runs. */
+} bsgemm_scalar;
+
+/** What a plan is for. */
+typedef struct bsgemm_plan_desc {
+  size_t size;        /**< `sizeof(bsgemm_plan_desc)`. */
+  int64_t rows;       /**< K, in elements. The last block row may be partial. */
+  int64_t cols;       /**< N, in elements. The last block column may be partial. */
+  int32_t block_rows; /**< 1 to 1024. */
+  int32_t block_cols; /**< 1 to 1024. */
+  int32_t dtype;      /**< The type of the products' inputs. */
+  int32_t device;     /**< BSGEMM_CPU, or BSGEMM_CUDA + ordinal. */
+  int32_t storage;    /**< BSGEMM_STORAGE_PACKED by default. */
+  int32_t precision;  /**< BSGEMM_PRECISION_EXACT by default. */
+  int64_t batch_hint; /**< The M to prepare best for, or 0 if unknown. Every M works. */
+  /**
+   * Kernels to prefer, as names from bsgemm_call_info separated by commas, or NULL for the environment variable
+   * BSGEMM_KERNEL. Names are outside the ABI: one that is unknown, or cannot serve a call, is passed over.
+   */
+  const char* kernel_hint;
+  /**
+   * BSGEMM_TUNING_NONE by default. Measuring needs a `batch_hint`, and waits for the device. The plan's `kernel_hint`
+   * then reads back as the winners; give that to a later plan, without tuning, to run the same kernels again.
+   */
+  int32_t tuning;
+  int32_t reserved; /**< 0. */
+} bsgemm_plan_desc;
+
+/**
+ * Options of one call; NULL means all defaults. An option that a function does not take must be left unset.
+ *
+ * The products end in one epilogue, `out = alpha * activation(product + bias) + beta * addend`, computed in fp32
+ * (fp64 for fp64). The backward products take alpha, beta and the addend only.
+ */
+typedef struct bsgemm_options {
+  size_t size;  /**< `sizeof(bsgemm_options)`. */
+  void* stream; /**< A `cudaStream_t` of the call's device; NULL is the legacy default stream. The CPU ignores it. */
+  /**
+   * Scratch memory on the call's device: 256-byte aligned, with any contents, serving one call at a time, and as
+   * large as the call's query says. If NULL, the library takes what it needs from a stream-ordered pool.
+   */
+  void* workspace;
+  size_t workspace_bytes; /**< The size of `workspace`. */
+  int32_t threads;        /**< The most CPU threads to use; by default, one for each CPU that the process may use. */
+  int32_t activation;     /**< BSGEMM_ACTIVATION_NONE by default. */
+  bsgemm_scalar alpha;    /**< 1 by default. */
+  /** 1 by default with an addend, else 0. With no addend, the output is the addend. If 0, no addend is read. */
+  bsgemm_scalar beta;
+  bsgemm_scalar slope; /**< Of the leaky ReLU; 0.01 by default. */
+  /** Broadcasts against the output, and may be the very same view. Any type that the output could have. */
+  const bsgemm_tensor* addend;
+  const bsgemm_tensor* bias; /**< `[N]`, of any type that the output could have. */
+  /** Receives `product + bias`. The output's shape, and any type that the output could have. */
+  const bsgemm_tensor* preactivation;
+  /**
+   * `[blocks]` in fp32 (fp64 for fp64), shared by a batch. The products use `gate * W`, which may be rounded to the
+   * input type, and a zero gate removes its block whatever it holds. bsgemm_backward_weights() returns `gate * dW`.
+   */
+  const bsgemm_tensor* gate;
+  bsgemm_scalar scale;     /**< Of a chain's first product; 1 by default. */
+  int32_t association;     /**< Of a chain; BSGEMM_ASSOCIATION_LEFT by default. */
+  int32_t precision;       /**< As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain(). */
+  const char* kernel_hint; /**< As in bsgemm_plan_desc, for the same two. */
+} bsgemm_options;
+
+/** What a call would run. Zero it and set `size`; the library fills in the rest. */
+typedef struct bsgemm_call_info {
+  size_t size;            /**< `sizeof(bsgemm_call_info)`. */
+  size_t workspace_bytes; /**< The least that a caller's own workspace must hold. */
+  int32_t tile_rows;      /**< Of the output tile that one work item computes; 0 where that has no meaning. */
+  int32_t tile_cols;      /**< Likewise. */
+  int32_t stages;         /**< How many steps of loads can be in flight. */
+  int32_t splits;         /**< The most parts that one sum is cut into. */
+  int32_t tensor_cores;   /**< 1 if the product runs on tensor cores, else 0. */
+  int32_t launches;       /**< GPU kernel launches, copies of operands included; 0 on the CPU. */
+  char kernel[64];        /**< `family` or `family:variant`, NUL-terminated. */
+} bsgemm_call_info;
+
+/** A device's description. Zero it and set `size`; the library fills in the rest. */
+typedef struct bsgemm_device_info {
+  size_t size;                /**< `sizeof(bsgemm_device_info)`. */
+  int32_t processors;         /**< Usable CPUs, or a GPU's multiprocessors. */
+  int32_t compute_capability; /**< major * 10 + minor for a GPU; 0 for the CPU. */
+  char name[256];             /**< NUL-terminated. */
+} bsgemm_device_info;
+
+/** @name Library and devices
+ * @{ */
+
+/** The library's version, in the form of BSGEMM_VERSION. */
+BSGEMM_API int32_t bsgemm_version(void);
+
+/** Why this thread's latest failed call failed. Never NULL; valid until the thread's next failure. */
+BSGEMM_API const char* bsgemm_last_error(void);
+
+/** A status's name, such as "invalid". Never NULL, and valid for good. */
+BSGEMM_API const char* bsgemm_status_name(bsgemm_status status);
+
+/** How many devices there are, the CPU included; they are numbered from 0. It is 1 with no driver or no CUDA build. */
+BSGEMM_API int32_t bsgemm_device_count(void);
+
+/** Describes a device. */
+BSGEMM_API bsgemm_status bsgemm_query_device(int32_t device, bsgemm_device_info* info);
+
+/** Fills in `tensor` as a contiguous row-major view of `data`, with `ndim` extents from `shape`. */
+BSGEMM_API bsgemm_status bsgemm_tensor_init(bsgemm_tensor* tensor, void* data, int32_t dtype, int32_t device,
+                                            int32_t ndim, const int64_t* shape);
+
+/** @}
+ * @name Plans
+ * @{ */
+
+/**
+ * Makes a plan from a mask in host memory: row-major, ceil(rows / block_rows) x ceil(cols / block_cols), nonzero where
+ * a block is present. Blocks are numbered row by row. On failure `*plan` is left as it was.
+ */
+BSGEMM_API bsgemm_status bsgemm_plan_create(bsgemm_plan** plan, const bsgemm_plan_desc* desc, const uint8_t* mask);
+
+/** Makes a plan from `count` distinct block coordinates in host memory. Blocks are numbered in the caller's order. */
+BSGEMM_API bsgemm_status bsgemm_plan_create_from_blocks(bsgemm_plan** plan, const bsgemm_plan_desc* desc, int64_t count,
+                                                        const int32_t* block_row, const int32_t* block_col);
+
+/**
+ * Makes a plan for a dense W. It has dense storage, no blocks and no gate, so the block sides and the storage in `desc`
+ * are ignored, and read back as 0 and BSGEMM_STORAGE_DENSE. It serves the three products and no function of blocks.
+ */
+BSGEMM_API bsgemm_status bsgemm_plan_create_dense(bsgemm_plan** plan, const bsgemm_plan_desc* desc);
+
+/**
+ * Destroys a plan; NULL is ignored. It is safe with the plan's work still queued and during a stream capture, but not
+ * while another thread is inside a call on the plan. A plan must outlive the CUDA graphs that captured it.
+ */
+BSGEMM_API void bsgemm_plan_destroy(bsgemm_plan* plan);
+
+/** Reads a plan's description into a zeroed `desc` whose `size` is set. The plan owns `kernel_hint`, never NULL. */
+BSGEMM_API bsgemm_status bsgemm_plan_get_desc(const bsgemm_plan* plan, bsgemm_plan_desc* desc);
+
+/** Gives the number of blocks in a plan, which is 0 for a dense one. */
+BSGEMM_API bsgemm_status bsgemm_plan_block_count(const bsgemm_plan* plan, int64_t* count);
+
+/** Writes the blocks' coordinates, in block order, to two host arrays that each have room for `capacity` of them. */
+BSGEMM_API bsgemm_status bsgemm_plan_get_blocks(const bsgemm_plan* plan, int64_t capacity, int32_t* block_row,
+                                                int32_t* block_col);
+
+/** @}
+ * @name Products
+ *
+ * Activations are `[..., M, features]`, or `[features]` for one row. Leading dimensions of the weights broadcast,
+ * right-aligned, against those before M. Inputs have the plan's type; so does the output, or fp32 if that type has 16
+ * bits. Every element of the output is written. A CUDA product never synchronises, and can be captured in a graph.
+ * @{ */
+
+/** y = x W, with x `[..., M, rows]` and y `[..., M, cols]`. */
+BSGEMM_API bsgemm_status bsgemm_forward(const bsgemm_plan* plan, const bsgemm_tensor* x, const bsgemm_tensor* w,
+                                        const bsgemm_tensor* y, const bsgemm_options* options);
+
+/** dx = dy W^T, with dy `[..., M, cols]` and dx `[..., M, rows]`. */
+BSGEMM_API bsgemm_status bsgemm_backward_input(const bsgemm_plan* plan, const bsgemm_tensor* dy, const bsgemm_tensor* w,
+                                               const bsgemm_tensor* dx, const bsgemm_options* options);
+
+/**
+ * dW = x^T dy at the pattern's blocks; the product is exactly zero at absent blocks and past the matrix's edge. It sums
+ * over M, and over the leading dimensions that dw lacks or has as 1.
+ */
+BSGEMM_API bsgemm_status bsgemm_backward_weights(const bsgemm_plan* plan, const bsgemm_tensor* x,
+                                                 const bsgemm_tensor* dy, const bsgemm_tensor* dw,
+                                                 const bsgemm_options* options);
+
+/**
+ * Checks a product's arguments, given in that product's order, and describes what it would run, without running it.
+ * `product` is a BSGEMM_PRODUCT_ value. The workspace in `options` is ignored, and no element is read or written.
+ */
+BSGEMM_API bsgemm_status bsgemm_query_product(int32_t product, const bsgemm_plan* plan, const bsgemm_tensor* a,
+                                              const bsgemm_tensor* b, const bsgemm_tensor* out,
+                                              const bsgemm_options* options, bsgemm_call_info* info);
+
+/** @}
+ * @name Products without a plan
+ *
+ * The first operand gives the type and the device. Leading dimensions broadcast, right-aligned. The output has the
+ * inputs' type, or fp32 if that has 16 bits. Streams, graphs and workspaces are as for the three products.
+ * @{ */
+
+/**
+ * c = a b, with a `[..., M, K]` (or `[K]` for one row), b `[..., K, N]` and c `[..., M, N]`. Takes the whole epilogue
+ * but the gate, and `precision` and `kernel_hint`.
+ */
+BSGEMM_API bsgemm_status bsgemm_gemm(const bsgemm_tensor* a, const bsgemm_tensor* b, const bsgemm_tensor* c,
+                                     const bsgemm_options* options);
+
+/** As bsgemm_query_product(), for bsgemm_gemm(). */
+BSGEMM_API bsgemm_status bsgemm_query_gemm(const bsgemm_tensor* a, const bsgemm_tensor* b, const bsgemm_tensor* c,
+                                           const bsgemm_options* options, bsgemm_call_info* info);
+
+/**
+ * e = (activation(scale * a b^T), masked) c.
+ *
+ * a is `[..., M, K]`, b `[..., N, K]`, c `[..., N, L]` and e `[..., M, L]`. The M x N middle matrix is rounded to the
+ * input type after the activation, and is never stored whole. `mask` is NULL, or an M x N plan of the operands' type
+ * and device, outside whose blocks the middle matrix is zero. Takes `scale`, `activation`, `slope`, `association`,
+ * `precision` and `kernel_hint`.
+ */
+BSGEMM_API bsgemm_status bsgemm_chain(const bsgemm_plan* mask, const bsgemm_tensor* a, const bsgemm_tensor* b,
+                                      const bsgemm_tensor* c, const bsgemm_tensor* e, const bsgemm_options* options);
+
+/** As bsgemm_query_product(), for bsgemm_chain(). */
+BSGEMM_API bsgemm_status bsgemm_query_chain(const bsgemm_plan* mask, const bsgemm_tensor* a, const bsgemm_tensor* b,
+                                            const bsgemm_tensor* c, const bsgemm_tensor* e,
+                                            const bsgemm_options* options, bsgemm_call_info* info);
+
+/** @}
+ * @name The rest of a layer
+ *
+ * These take `stream` and `threads`, and the other options that each names. They use no caller's workspace.
+ * @{ */
+
+/**
+ * Copies the pattern's blocks from `[..., rows, cols]` to `[..., blocks, block_rows, block_cols]`, with zeros past the
+ * matrix's edge. The two may have any types, and the plan any storage.
+ */
+BSGEMM_API bsgemm_status bsgemm_pack(const bsgemm_plan* plan, const bsgemm_tensor* dense, const bsgemm_tensor* packed,
+                                     const bsgemm_options* options);
+
+/** The reverse of bsgemm_pack(), with zeros at absent blocks. */
+BSGEMM_API bsgemm_status bsgemm_unpack(const bsgemm_plan* plan, const bsgemm_tensor* packed, const bsgemm_tensor* dense,
+                                       const bsgemm_options* options);
+
+/**
+ * dz = alpha * dy * activation'(preactivation), element by element: the gradient of `product + bias`. Takes
+ * `activation`, `slope` and `alpha`. The three have one shape, and are all fp64 or all of the narrower types. dz may be
+ * the very same view as either input. The derivative of the ReLUs at 0 is the one from the left.
+ */
+BSGEMM_API bsgemm_status bsgemm_backward_activation(const bsgemm_tensor* dy, const bsgemm_tensor* preactivation,
+                                                    const bsgemm_tensor* dz, const bsgemm_options* options);
+
+/**
+ * Sums dz `[..., N]` over all but its last dimension into dbias `[N]`, which has dz's type, or fp32 if that has 16
+ * bits. Takes `alpha`, `beta` and `addend`.
+ */
+BSGEMM_API bsgemm_status bsgemm_backward_bias(const bsgemm_tensor* dz, const bsgemm_tensor* dbias,
+                                              const bsgemm_options* options);
+
+/**
+ * The gate's gradient: the sum of dW * W over each block and any leading dimensions, from the ungated dW. dw and w have
+ * one shape, in the plan's storage, and any type that a product's output could have. dgate is `[blocks]` in fp32 (fp64
+ * for fp64). Takes `alpha`, `beta` and `addend`.
+ */
+BSGEMM_API bsgemm_status bsgemm_backward_gate(const bsgemm_plan* plan, const bsgemm_tensor* dw, const bsgemm_tensor* w,
+                                              const bsgemm_tensor* dgate, const bsgemm_options* options);
+
+/**
+ * Each block's Frobenius norm, over any leading dimensions too, for pruning. w and norms are as w and dgate in
+ * bsgemm_backward_gate().
+ */
+BSGEMM_API bsgemm_status bsgemm_block_norms(const bsgemm_plan* plan, const bsgemm_tensor* w, const bsgemm_tensor* norms,
+                                            const bsgemm_options* options);
+
+/** @} */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* BSGEMM_H */

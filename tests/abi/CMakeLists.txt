@@ -1,0 +1,15 @@
+# Each release's folder holds its header and a program written against it. Neither file ever changes.
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */program.c)
+foreach(program ${programs})
+  cmake_path(GET program PARENT_PATH release)
+  set(frozen_include ${CMAKE_CURRENT_SOURCE_DIR}/${release})
+  set(current_include ${PROJECT_SOURCE_DIR}/include)
+  # The first stands for a binary that was built at that release, and the second for its source, built again.
+  foreach(header frozen current)
+    set(target bsgemm_${release}_${header}_header)
+    add_executable(${target} ${program})
+    target_include_directories(${target} PRIVATE ${${header}_include})
+    target_link_libraries(${target} PRIVATE $<LINK_ONLY:bsgemm>)
+    add_test(NAME abi.${release}.${header}_header COMMAND ${target})
+  endforeach()
+endforeach()
