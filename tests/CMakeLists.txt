@@ -1,5 +1,6 @@
 add_subdirectory(abi)
 add_subdirectory(consumer)
+add_subdirectory(manual)
 
 find_package(Catch2 QUIET)
 if(NOT Catch2_FOUND OR Catch2_VERSION VERSION_LESS 2.13)

@@ -29,4 +29,5 @@ end
     include("calls.jl")
     include("dense.jl")
     include("known_faults.jl")
+    include("manual.jl")
 end

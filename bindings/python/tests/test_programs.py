@@ -1,14 +1,17 @@
-"""The command line and the example."""
+"""The command line, the example and the manual's code."""
 
 import re
 import runpy
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 
 import bsgemm
+
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 @pytest.fixture
@@ -72,6 +75,15 @@ def test_bench_explains_bad_input(command, arguments, message):
 
 
 def test_the_example_learns(capsys):
-    runpy.run_path(str(Path(__file__).parents[3] / "docs/examples/train_layer.py"))
+    runpy.run_path(str(DOCS / "examples/train_layer.py"))
     first, *_, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().out))
     assert last < first / 1000
+
+
+def test_the_manuals_code() -> None:
+    pytest.importorskip("scipy")
+    names: dict[str, Any] = {}
+    for code in re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+    assert [np.unique(names[name]).tolist() for name in "cxe"] == [[65], [129], [64 * 64]]
+    np.testing.assert_array_equal(names["plan"].unpack(names["w"]), np.eye(64))

@@ -54,3 +54,8 @@ fn text_of(chars: &[std::os::raw::c_char]) -> String {
     let bytes: Vec<u8> = chars.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect();
     String::from_utf8_lossy(&bytes).into_owned()
 }
+
+/// Makes the manual's code a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/rust.md")]
+struct Manual;

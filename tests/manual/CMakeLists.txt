@@ -1,0 +1,15 @@
+# Joins the C guide's fragments, in order, into the body of a test.
+set(guide ${PROJECT_SOURCE_DIR}/docs/c-guide.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${guide})
+file(READ ${guide} rest)
+set(fragments "")
+while(rest MATCHES "```c\n([^`]*)```(.*)")
+  string(APPEND fragments "${CMAKE_MATCH_1}")
+  set(rest "${CMAKE_MATCH_2}")
+endwhile()
+file(CONFIGURE OUTPUT c_guide.inc CONTENT "@fragments@" @ONLY)
+
+add_executable(bsgemm_c_guide c_guide.c)
+target_include_directories(bsgemm_c_guide PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(bsgemm_c_guide PRIVATE bsgemm)
+add_test(NAME manual.c_guide COMMAND bsgemm_c_guide)
