@@ -67,12 +67,9 @@ test_rust() ( # LIBDIR SCRATCH
 test_julia_and_rust() {
   need_julia
   need_rust
-  [[ -f $build/CMakeCache.txt ]] || configure "$build"
-  compile "$build" bsgemm
-  compile "$build" bsgemm_static
   local scratch libdir
-  scratch=$(realpath "$build")/languages
-  cmake --install "$build" --prefix "$scratch/installed" >/dev/null
+  scratch=$(realpath --canonicalize-missing "$build")/languages
+  install_library "$scratch/installed"
   libdir=$(find "$scratch/installed" -name libbsgemm.so -printf %h)
   check_generated "$scratch/probes"
   test_julia "$libdir"

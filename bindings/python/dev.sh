@@ -37,12 +37,9 @@ run_pytest() { # [ARGUMENT...]
 
 # The wheel takes the library from the main build, so that nothing is compiled twice. It is left in $build/python.
 build_wheel() {
-  configure "$build" >/dev/null
-  compile "$build" bsgemm
-  compile "$build" bsgemm_static
   make_clean_environment
   rm -rf "$build/python"
-  cmake --install "$build" --prefix "$clean/library" >/dev/null
+  install_library "$clean/library"
   CMAKE_PREFIX_PATH=$clean/library SKBUILD_CMAKE_SOURCE_DIR=bindings/python \
     clean_pip wheel --no-deps --wheel-dir "$build/python" .
 }

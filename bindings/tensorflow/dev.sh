@@ -48,12 +48,9 @@ test_tensorflow() { # [PYTEST ARGUMENT...]
   need_python_headers
   need_tensorflow
   say TensorFlow
-  configure "$build" >/dev/null
-  compile "$build" bsgemm
-  compile "$build" bsgemm_static
   local scratch
-  scratch=$(realpath "$build")/tensorflow
-  cmake --install "$build" --prefix "$scratch/library" >/dev/null
+  scratch=$(realpath --canonicalize-missing "$build")/tensorflow
+  install_library "$scratch/library"
   BSGEMM_TENSORFLOW=ON CMAKE_PREFIX_PATH=$scratch/library SKBUILD_CMAKE_SOURCE_DIR=bindings/python \
     SKBUILD_BUILD_DIR=$scratch/package tensorflow_pip --no-deps --force-reinstall .
   "$tensorflow_venv/bin/pytest" --quiet bindings/tensorflow/tests "$@"
