@@ -6,17 +6,6 @@
 namespace api_test {
 namespace {
 
-ProductCases in_both_storages(const ProductCases& cases) {
-  ProductCases all;
-  for (ProductCase test : cases) {
-    for (const int32_t storage : kStorages) {
-      test.storage = storage;
-      all.push_back(test);
-    }
-  }
-  return all;
-}
-
 /// Gives the cases the types in turn, where all of them for each would take too long.
 ProductCases in_rotating_types(ProductCases cases, size_t types = 4) {
   for (size_t i = 0; i < cases.size(); i++) cases[i].dtype = kAllTypes[(i + (i / types)) % types];
@@ -55,7 +44,7 @@ BACKEND_TEST("blocks have any sides up to the limit", "[shapes][blocks]") {
       cases.push_back({.pattern = random_pattern(block, 90, 70, ragged, random), .m = 11});
     }
   }
-  expect_correct(device, in_rotating_types(for_each_product(in_both_storages(cases))));
+  expect_correct(device, in_rotating_types(for_each_product(for_each_storage(cases))));
 }
 
 BACKEND_TEST("block 8 and multiples of 16 run on tensor cores", "[shapes][blocks]") {
@@ -109,7 +98,7 @@ BACKEND_TEST("the last blocks may be partial", "[shapes][edges]") {
     }
   }
   cases.push_back({.pattern = {96, 50257, {32, 32}, 0.2, Mask::kCrossed}, .m = 19, .needs_tensor_cores = true});
-  expect_correct(device, in_rotating_types(for_each_product(in_both_storages(cases)), 2));
+  expect_correct(device, in_rotating_types(for_each_product(for_each_storage(cases)), 2));
 }
 
 BACKEND_TEST("any dimension may be empty", "[shapes][empty]") {
@@ -132,7 +121,7 @@ BACKEND_TEST("any dimension may be empty", "[shapes][empty]") {
     test.gate = test.callers_workspace = true;
     cases.push_back(test);
   }
-  expect_correct(device, for_each_product(for_each_type(in_both_storages(cases))));
+  expect_correct(device, for_each_product(for_each_type(for_each_storage(cases))));
 }
 
 BACKEND_TEST("leading dimensions batch or broadcast or are summed", "[shapes][batches]") {
@@ -161,8 +150,8 @@ BACKEND_TEST("leading dimensions batch or broadcast or are summed", "[shapes][ba
     add({}, {});
     cases.back().m.reset();
   }
-  ProductCases all = in_rotating_types(for_each_product(in_both_storages(cases)));
-  for (const ProductCase& test : for_each_product(in_both_storages(cases))) {
+  ProductCases all = in_rotating_types(for_each_product(for_each_storage(cases)));
+  for (const ProductCase& test : for_each_product(for_each_storage(cases))) {
     all.push_back(test);
     all.back().dtype = BSGEMM_BF16;
     all.back().epilogue.beta = -0.5;
@@ -197,7 +186,7 @@ BACKEND_TEST("each operand has any strides and alignment", "[shapes][layouts]") 
       cases.emplace_back(usual).*operand = Layout::kRepeated;
     }
   }
-  cases = for_each_product(for_each_type(in_both_storages(cases)));
+  cases = for_each_product(for_each_type(for_each_storage(cases)));
   for (ProductCase& test : cases) test.needs_tensor_cores &= is_16_bit(test.dtype);
   expect_correct(device, cases);
 }

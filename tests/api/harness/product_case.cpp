@@ -2,9 +2,21 @@
 
 #include <algorithm>
 #include <iterator>
+#include <span>
 
 namespace api_test {
 namespace {
+
+ProductCases for_each_value(const ProductCases& cases, int32_t ProductCase::* field, std::span<const int32_t> values) {
+  ProductCases all;
+  for (ProductCase test : cases) {
+    for (const int32_t value : values) {
+      test.*field = value;
+      all.push_back(test);
+    }
+  }
+  return all;
+}
 
 void drop_forward_options(EpilogueSpec& spec) {
   spec.bias = spec.preactivation = false;
@@ -45,15 +57,10 @@ ProductCases for_each_product(const ProductCases& cases) {
   return all;
 }
 
-ProductCases for_each_type(const ProductCases& cases) {
-  ProductCases all;
-  for (ProductCase test : cases) {
-    for (const int32_t dtype : kAllTypes) {
-      test.dtype = dtype;
-      all.push_back(test);
-    }
-  }
-  return all;
+ProductCases for_each_type(const ProductCases& cases) { return for_each_value(cases, &ProductCase::dtype, kAllTypes); }
+
+ProductCases for_each_storage(const ProductCases& cases) {
+  return for_each_value(cases, &ProductCase::storage, kStorages);
 }
 
 PatternSpec random_pattern(Sides block, int64_t rows, int64_t cols, bool ragged, Random& random) {

@@ -51,6 +51,8 @@ ProductCase gemm_case(int64_t m, int64_t k, int64_t n);
 ProductCases for_each_product(const ProductCases& cases);
 /// Each case once for each element type.
 ProductCases for_each_type(const ProductCases& cases);
+/// Each case once for each storage.
+ProductCases for_each_storage(const ProductCases& cases);
 
 Sides random_block(Random& random);
 /// A pattern of about rows x cols elements and at least two blocks each way, of any kind, density and block order.
