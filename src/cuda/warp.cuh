@@ -21,6 +21,20 @@ __device__ __forceinline__ uint32_t lanes_where(bool condition) {
   return __ballot_sync(kAllLanes, static_cast<int>(condition));
 }
 
+template <typename T>
+__device__ __forceinline__ T from_lane(T value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+
+/// Each two lanes whose numbers differ by the bit `distance` swap the lower one's `second` for the upper one's `first`.
+/// A round for each bit transposes a square of registers and lanes.
+__device__ __forceinline__ void trade(int distance, uint32_t& first, uint32_t& second) {
+  const bool is_upper = (lane_index() & distance) != 0;
+  const uint32_t traded = __shfl_xor_sync(kAllLanes, is_upper ? first : second, distance);
+  first = is_upper ? traded : first;
+  second = is_upper ? second : traded;
+}
+
 /// A value that the whole warp holds, passed so that the compiler knows it and can use uniform registers and branches.
 template <typename T>
 __device__ __forceinline__ T uniform(T value) {

@@ -12,7 +12,8 @@ constexpr double kLeastStepClocks = 260;  // A loading warp's bookkeeping and co
 constexpr double kTileClocks = 300;       // Between tiles,
 constexpr double kPieceClocks = 250;      // and more for each box that a warp writes.
 constexpr double kPairClocks = 1000;      // Starting and ending as a cluster.
-constexpr double kMerging = 1.5;          // Neighbouring CTAs read the same boxes in step, and L2 merges the requests.
+constexpr double kMerging = 1.286;        // CTAs read the same boxes in step, so L2 merges more requests than usual,
+constexpr double kMulticastShare = 1.3;   // and a pair saves less by sharing one.
 
 double partial_bytes(const DenseWork& work, int parts) {
   return 4.0 * parts * static_cast<double>(work.entries) * static_cast<double>(work.rows) *

@@ -7,17 +7,15 @@
 namespace bsgemm::schedule {
 
 inline constexpr double kMemoryBytesPerClock = 1700;
-/// What L2 delivers to the whole GPU when no two multiprocessors ask for a line at the same moment.
-inline constexpr double kL2BytesPerClock = 4500;
+/// What L2 delivers to the whole GPU, with the requests that it merges in a sparse product. It is 4,000 without any.
+inline constexpr double kL2BytesPerClock = 5250;
 /// What one multiprocessor can take in.
 inline constexpr double kMultiprocessorBytesPerClock = 90;
-/// From a stage's release until it is full again.
-inline constexpr double kLoadClocks = 1700;
 /// How much of one operand stays in L2 while the others stream through it.
 inline constexpr int64_t kL2ShareBytes = int64_t{14} << 20;
 
 /// What a byte that goes to both CTAs of a pair costs L2, in bytes that go to one.
-inline constexpr double kMulticastShare = 1.3;
+inline constexpr double kPairShare = 1.1;
 
 /// What a split sum costs: its parts are written once and read once, by a second launch.
 inline double adding_clocks(double partial_bytes) { return 3000 + partial_bytes / 900; }

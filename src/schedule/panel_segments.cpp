@@ -34,13 +34,15 @@ std::vector<int32_t> count_parts(std::span<const PanelHead> heads, const PanelCo
 
 std::optional<PanelSegments> cut_into_segments(std::span<const PanelHead> heads, const PanelCost& cost,
                                                int64_t features, int32_t wanted) {
-  if (cost.shape.ranks > 1 || cost.teams() >= wanted) return std::nullopt;
+  if (cost.shape.ctas() > 1 || cost.teams() >= wanted) return std::nullopt;
   const std::vector<int32_t> parts = count_parts(heads, cost, wanted);
   if (parts.front() == 1) return std::nullopt;
 
   PanelSegments cut{.first_slots = std::vector<int32_t>(ceil_div(features, kSliceWidth) + 1),
                     .most_parts = std::ranges::max(parts),
-                    .cost = {.shape = cost.shape, .row_tile_bytes = cost.row_tile_bytes}};
+                    .cost = cost};
+  cut.cost.team_clocks.clear();
+  cut.cost.row_tile_clocks = 0;
   const auto is_output = [&](int32_t feature) { return feature >= 0 && feature < features; };
   for (int32_t team = 0; team < cost.teams(); team++) {
     for (const int32_t feature : heads[team].features) {

@@ -12,9 +12,29 @@ constexpr int kMostRanks = 2;
 /// What one chunk of the activations meets in a team, and where it is loaded.
 struct ChunkUse {
   std::array<int, kMostRanks> cells{};
+  std::array<uint32_t, kMostRanks> depths{};  ///< A byte for each strip, with a bit for each slice that it visits.
   int32_t step = 0;
-  std::array<int, kMostRanks> slot{};
+  int slot = 0;  ///< In the step of the panel in hand.
 };
+
+/// What a CTA's step holds so far.
+struct StepLoad {
+  int bytes = 0, chunks = 0, cells = 0;
+  uint32_t visits = 0;  ///< A byte for each strip.
+};
+
+/// A step of the panel in hand, while it is written.
+struct OpenStep {
+  size_t first_word = 0;
+  uint32_t chunks = 0, cells = 0;
+  std::array<uint32_t, kPanelWarpgroups> visited{};  ///< For each strip, bit `4 * slot + slice`.
+};
+
+/// The set bits of each byte's low half.
+uint32_t count_by_byte(uint32_t bits) {
+  bits -= bits >> 1 & 0x05050505;
+  return (bits & 0x03030303) + (bits >> 2 & 0x03030303);
+}
 
 /// The set bits of each mask of a step.
 constexpr auto kBitCounts = [] {
@@ -34,49 +54,50 @@ class StepWriter {
         teams_(teams),
         shape_(teams.cost.shape),
         slices_per_cell_(grid.side / kSliceWidth),
+        cell_bytes_(2 * grid.side * grid.side),
         uses_(ceil_div(grid.crosses, kChunkWidth / grid.side)),
         touched_(uses_.size() + 1) {}
 
   PanelTables write() && {
-    tables_.cells.resize(grid_.lines.entries.size() * words_per_cell(grid_.side) + kStepWords);
     for (int32_t team = 0; team < teams_.cost.teams(); team++) {
       const std::span<const int32_t> chunks = survey(team);
-      const int32_t steps = pack_steps(chunks);
-      for (int rank = 0; rank < shape_.ranks; rank++) write_panel(team * shape_.ranks + rank, rank, chunks, steps);
+      pack_steps(chunks);
+      for (int rank = 0; rank < shape_.ranks; rank++) write_panel(team * shape_.ranks + rank, rank, chunks);
       for (const int32_t chunk : chunks) uses_[chunk] = {};
     }
+    tables_.words.resize(tables_.words.size() + kMostStepWords);
     return std::move(tables_);
   }
 
  private:
-  /// Calls `visit(first slice, line of the cell grid)` for each of a panel's columns.
+  using TeamLoad = std::array<StepLoad, kMostRanks>;
+
+  /// Calls `visit(strip, column of the strip, line of the cell grid)` for each of a panel's columns.
   template <typename Visit>
   void for_each_column(int32_t panel, Visit visit) const {
     for (int strip = 0; strip < shape_.strips && teams_.strips[panel][strip] >= 0; strip++) {
-      int slice = strip * kSlicesPerStrip;
+      int column = 0;
       for (const int32_t line : strips_.columns[teams_.strips[panel][strip]]) {
-        if (line >= 0) visit(slice, line);
-        slice += slices_per_cell_;
+        if (line >= 0) visit(strip, column, line);
+        column++;
       }
     }
   }
 
   [[nodiscard]] uint32_t depth_of(const LineEntry& cell) const { return cell.cross * slices_per_cell_; }
   [[nodiscard]] ChunkUse& use_of(const LineEntry& cell) { return uses_[depth_of(cell) / kSlicesPerChunk]; }
-  [[nodiscard]] uint32_t bit_of(const LineEntry& cell, int rank) {
-    return 1U << (use_of(cell).slot[rank] * kSlicesPerChunk + depth_of(cell) % kSlicesPerChunk);
-  }
 
   /// Counts the cells that each chunk meets, and gives the chunks that meet any, in ascending order.
   std::span<const int32_t> survey(int32_t team) {
     size_t count = 0;
     for (int rank = 0; rank < shape_.ranks; rank++) {
-      for_each_column(team * shape_.ranks + rank, [&](int, int32_t line) {
+      for_each_column(team * shape_.ranks + rank, [&](int strip, int, int32_t line) {
         for (const LineEntry& cell : grid_.lines[line]) {
           ChunkUse& use = use_of(cell);
           touched_[count] = static_cast<int32_t>(&use - uses_.data());
           count += static_cast<size_t>(use.cells[0] + use.cells[1] == 0);
           use.cells[rank]++;
+          use.depths[rank] |= 1U << (8 * strip + depth_of(cell) % kSlicesPerChunk);
         }
       });
     }
@@ -85,87 +106,111 @@ class StepWriter {
     return chunks;
   }
 
-  /// Starts a new step whenever a chunk and its cells would overflow either CTA's. One always fits an empty step.
-  int32_t pack_steps(std::span<const int32_t> chunks) {
-    int32_t steps = 0;
-    std::array<int, kMostRanks> bytes{};
-    std::array<int, kMostRanks> words{};
-    const auto add = [&](const ChunkUse& use) {
-      for (int rank = 0; rank < kMostRanks; rank++) {
-        bytes[rank] += std::min(use.cells[rank], 1) * shape_.row_groups * kChunkBytes;
-        bytes[rank] += use.cells[rank] * grid_.side * grid_.side * 2;
-        words[rank] += use.cells[rank] * words_per_cell(grid_.side);
-      }
-      return std::ranges::max(bytes) <= kPanelStageBytes && std::ranges::max(words) <= kStepWords;
-    };
-    for (const int32_t chunk : chunks) {
-      if (steps == 0 || !add(uses_[chunk])) {
-        steps++;
-        bytes = words = {};
-        add(uses_[chunk]);
-      }
-      uses_[chunk].step = steps - 1;
-    }
-    return steps;
+  /// Whether the step still fits its limits. One chunk always does, but for its bytes.
+  bool add_to(StepLoad& load, const ChunkUse& use, int rank) const {
+    const int chunks = std::min(use.cells[rank], 1);
+    load.bytes += chunks * shape_.row_groups * kChunkBytes + use.cells[rank] * cell_bytes_;
+    load.chunks += chunks;
+    load.cells += use.cells[rank];
+    load.visits += count_by_byte(use.depths[rank]);
+    const uint32_t most_visits = kListVisits * lists_per_column(grid_.side);
+    const bool too_many_visits = ((load.visits + (0x7F - most_visits) * 0x01010101) & 0x80808080) != 0;
+    return load.bytes <= shape_.step_bytes() && load.chunks <= kStepChunks &&
+           load.cells <= most_step_cells(grid_.side) && !too_many_visits;
   }
 
-  void write_panel(int32_t panel, int rank, std::span<const int32_t> chunks, int32_t step_count) {
-    PanelHead head{static_cast<int32_t>(tables_.steps.size()), step_count};
-    std::ranges::fill(head.features, -1);
-    tables_.steps.resize(tables_.steps.size() + step_count);
-    const auto steps = std::span(tables_.steps).last(step_count);
-    place_chunks(chunks, rank, steps);
-
-    for_each_column(panel, [&](int slice, int32_t line) {
-      for (int i = 0; i < slices_per_cell_; i++) head.features[slice + i] = line * grid_.side + i * kSliceWidth;
-      for (const LineEntry& cell : grid_.lines[line]) steps[use_of(cell).step].slices[slice].bits |= bit_of(cell, rank);
-    });
-    for (PanelStep& step : steps) number_cells(step);
-    for_each_column(panel, [&](int slice, int32_t line) {
-      for (const LineEntry& cell : grid_.lines[line]) {
-        const PanelStep& step = steps[use_of(cell).step];
-        const SliceWork work = step.slices[slice];
-        const uint32_t number = work.first_cell() + kBitCounts[work.present() & (bit_of(cell, rank) - 1)];
-        describe_cell(line, cell, &tables_.cells[step.first_word + number * words_per_cell(grid_.side)]);
+  /// Starts a new step whenever a chunk and its cells would overflow either CTA's.
+  void pack_steps(std::span<const int32_t> chunks) {
+    loads_.clear();
+    for (const int32_t chunk : chunks) {
+      ChunkUse& use = uses_[chunk];
+      TeamLoad load = loads_.empty() ? TeamLoad{} : loads_.back();
+      if (loads_.empty() || !add_to(load[0], use, 0) || !add_to(load[1], use, 1)) {
+        load = loads_.emplace_back();
+        for (int rank = 0; rank < kMostRanks; rank++) add_to(load[rank], use, rank);
       }
+      loads_.back() = load;
+      use.step = static_cast<int32_t>(loads_.size()) - 1;
+    }
+  }
+
+  void write_panel(int32_t panel, int rank, std::span<const int32_t> chunks) {
+    PanelHead head{static_cast<int32_t>(tables_.steps.size()), static_cast<int32_t>(loads_.size())};
+    std::ranges::fill(head.features, -1);
+    open_steps(rank);
+    place_chunks(chunks, rank);
+    for (const OpenStep& step : open_) list_visits(step);
+    for_each_column(panel, [&](int strip, int column, int32_t line) {
+      for (int i = 0; i < slices_per_cell_; i++) {
+        head.features[strip * kSlicesPerStrip + column * slices_per_cell_ + i] = line * grid_.side + i * kSliceWidth;
+      }
+      for (const LineEntry& cell : grid_.lines[line]) place_cell(strip, column, line, cell);
     });
     tables_.heads.push_back(head);
   }
 
-  /// Chunks that both CTAs need take the first slots, since a multicast writes to the same place in each. The two take
+  void open_steps(int rank) {
+    open_.clear();
+    size_t words = tables_.words.size();
+    for (const TeamLoad& load : loads_) {
+      const int bytes = round_up(std::max(load[0].bytes, load[1].bytes), 1024);
+      tables_.steps.push_back(
+          {static_cast<uint32_t>(words / 2), PanelStep::make_sizes(bytes, load[rank].chunks, load[rank].cells)});
+      open_.push_back({words});
+      words += round_up(cells_at(grid_.side, shape_.strips) + load[rank].cells * words_per_cell(grid_.side), 2);
+    }
+    tables_.words.resize(words);
+  }
+
+  /// Chunks that both CTAs need take the last slots, since a multicast writes to the same place in each. The two take
   /// turns to load them.
-  void place_chunks(std::span<const int32_t> chunks, int rank, std::span<PanelStep> steps) {
+  void place_chunks(std::span<const int32_t> chunks, int rank) {
     int turn = 0;
-    for (const bool shared : {true, false}) {
+    for (const bool shared : {false, true}) {
       for (const int32_t chunk : chunks) {
         ChunkUse& use = uses_[chunk];
         if (use.cells[rank] == 0 || (use.cells[1 - rank] > 0) != shared) continue;
         ChunkLoad::Route route = ChunkLoad::kOwn;
         if (shared) route = turn++ % 2 == rank ? ChunkLoad::kToBoth : ChunkLoad::kFromPeer;
-        PanelStep& step = steps[use.step];
-        use.slot[rank] = static_cast<int>(step.chunk_count++);
-        step.chunks[use.slot[rank]] = ChunkLoad::make(chunk, route);
+        OpenStep& step = open_[use.step];
+        use.slot = static_cast<int>(step.chunks++);
+        tables_.words[step.first_word + use.slot] = ChunkLoad::make(chunk, route).bits;
+        for (int strip = 0; strip < kPanelWarpgroups; strip++) {
+          step.visited[strip] |= (use.depths[rank] >> 8 * strip & 0xF) << use.slot * kSlicesPerChunk;
+        }
       }
     }
   }
 
-  /// Completes a step that has only the present cells, each at its column's first slice.
-  void number_cells(PanelStep& step) {
-    for (int first = 0; first < shape_.strips * kSlicesPerStrip; first += kSlicesPerStrip) {
-      const std::span<SliceWork, kSlicesPerStrip> strip(&step.slices[first], kSlicesPerStrip);
-      uint32_t visited = 0;
-      for (const SliceWork& work : strip) visited |= work.present();
-      SliceWork column;
-      for (int slice = 0; slice < kSlicesPerStrip; slice++) {
-        if ((slice & (slices_per_cell_ - 1)) == 0) {
-          column = SliceWork::make(strip[slice].present(), visited, step.cell_count);
-          step.cell_count += kBitCounts[column.present()];
-        }
-        strip[slice] = column;
+  [[nodiscard]] uint32_t* lists_of(const OpenStep& step, int strip, int column) {
+    const int list = strip * lists_per_strip(grid_.side) + column * lists_per_column(grid_.side);
+    return &tables_.words[step.first_word + kListsAt + static_cast<size_t>(list) * kListWords];
+  }
+
+  /// Gives every column its strip's visits, with no cell yet.
+  void list_visits(const OpenStep& step) {
+    const int words = lists_per_column(grid_.side) * kListWords;
+    for (int strip = 0; strip < shape_.strips; strip++) {
+      uint32_t* first = lists_of(step, strip, 0);
+      int index = 0;
+      for (uint32_t left = step.visited[strip]; left != 0; index++) {
+        const auto position = static_cast<uint32_t>(std::countr_zero(left));
+        left &= left - 1;
+        first[index / 2] |= (position | visit::kMade | (left != 0 ? visit::kFollowed : 0)) << index % 2 * 16;
       }
+      for (int word = words; word < lists_per_strip(grid_.side) * kListWords; word++) first[word] = first[word - words];
     }
-    step.first_word = next_word_;
-    next_word_ += step.cell_count * words_per_cell(grid_.side);
+  }
+
+  void place_cell(int strip, int column, int32_t line, const LineEntry& cell) {
+    const ChunkUse& use = use_of(cell);
+    OpenStep& step = open_[use.step];
+    const uint32_t bit = 1U << (use.slot * kSlicesPerChunk + depth_of(cell) % kSlicesPerChunk);
+    const uint32_t index = kBitCounts[step.visited[strip] & (bit - 1)];
+    const uint32_t offset = step.cells * cell_bytes_;
+    lists_of(step, strip, column)[index / 2] |= (visit::kPresent | offset / 16) << index % 2 * 16;
+    const size_t word = cells_at(grid_.side, shape_.strips) + step.cells++ * words_per_cell(grid_.side);
+    describe_cell(line, cell, &tables_.words[step.first_word + word]);
   }
 
   void describe_cell(int32_t line, const LineEntry& cell, uint32_t* words) const {
@@ -189,9 +234,10 @@ class StepWriter {
   const Strips& strips_;
   const Teams& teams_;
   PanelShape shape_;
-  int slices_per_cell_;
+  int slices_per_cell_, cell_bytes_;
   PanelTables tables_;
-  uint32_t next_word_ = 0;
+  std::vector<TeamLoad> loads_;  ///< For each step of the team in hand.
+  std::vector<OpenStep> open_;
   std::vector<ChunkUse> uses_;  ///< For the team in hand, and zero between teams.
   std::vector<int32_t> touched_;
 };
@@ -203,7 +249,7 @@ bool fits_panel_tables(const Pattern& pattern) {
   const int side = cell_side(geometry);
   const int64_t elements = int64_t{pattern.blocks()} * geometry.block_rows * geometry.block_cols;
   const int64_t longest = words_per_cell(side) == 2 ? int64_t{side} << 16 : int64_t{1} << 30;
-  return elements < int64_t{1} << 35 && std::max(geometry.rows, geometry.cols) <= longest;
+  return elements < int64_t{1} << 33 && std::max(geometry.rows, geometry.cols) <= longest;
 }
 
 PanelTables write_panel_tables(const Geometry& geometry, Axis axis, const CellGrid& grid, const Strips& strips,

@@ -11,7 +11,7 @@ namespace bsgemm::schedule {
 struct PanelTables {
   std::vector<PanelHead> heads;
   std::vector<PanelStep> steps;
-  std::vector<uint32_t> cells;  ///< See words_per_cell(). Ends in kStepWords of padding, which loading warps read.
+  std::vector<uint32_t> words;  ///< The steps', and then kMostStepWords of padding.
 };
 
 /// Whether the tables' fields are wide enough for this pattern, whose cell_side() is not 0.

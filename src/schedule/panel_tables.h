@@ -2,8 +2,8 @@
 //
 // A *strip* is 64 output features: any four 16-cell columns, two 32-cell columns or one 64-cell column. One warpgroup
 // computes a strip for 128 rows. A *panel* is the strips of one CTA, and a *team* the panels of one cluster. A team
-// walks the summed dimension in *steps*. Each fills one stage of shared memory: from its start with *chunks*, 64
-// features of the activations each, and from its end with the cells of W that meet them.
+// walks the summed dimension in *steps*. Each takes as much of a ring of shared memory as it needs. That room ends
+// with its *chunks*, 64 features of the activations each, and starts with the cells of W that meet them.
 #pragma once
 
 #include <cstdint>
@@ -22,34 +22,36 @@ inline constexpr int kPanelWarpgroups = 4;
 inline constexpr int kPanelSlices = kPanelWarpgroups * kSlicesPerStrip;
 inline constexpr int kChunkBytes = kStripRows * kChunkWidth * 2;  ///< For each group of 128 rows.
 
-inline constexpr int kPanelStages = 4;
-inline constexpr int kPanelStageBytes = 56 * 1024;
+/// The shared memory for the ring and, after it, for half of each warpgroup's result.
+inline constexpr int kPanelDataBytes = 224 * 1024;
+inline constexpr int kStepsInFlight = 8;
 inline constexpr int kStepChunks = 3;
-inline constexpr int kStepWords = 64;  ///< The most words that describe a step's cells: two for each loading lane.
 
-static_assert((kStepChunks + 1) * kChunkBytes > kPanelStageBytes,
-              "a stage must not hold more chunks than a step lists");
+/// The most cells in a step: 16-cells are described two to a loading lane, and larger ones copied by a lane each.
+BSGEMM_PORTABLE constexpr int most_step_cells(int side) { return side == 16 ? 64 : 24; }
 
 /// A 16-cell is its offset in contiguous packed weights, in units of 8 elements. A larger cell is its block, then a
 /// word with its place along the summed dimension in the low half and along the output in the high half, in cells.
 BSGEMM_PORTABLE constexpr int words_per_cell(int side) { return side == 16 ? 1 : 2; }
 
-/// What one warp does in a step. Bit `4 * slot + i` of a mask stands for the cell that starts 16 * i features into the
-/// chunk in that slot.
-struct SliceWork {
-  uint32_t bits = 0;
+/// A column's part in one multiply of its strip, in 16 bits. A strip *visits* each depth at which any of its columns
+/// has a cell, and the others multiply by zeros there.
+namespace visit {
+inline constexpr uint32_t kSlice = 0x3;    ///< The depth in the chunk, in slices.
+inline constexpr uint32_t kChunk = 0xC;    ///< The chunk's place in the step.
+inline constexpr uint32_t kMade = 0x10;    ///< Clear past the strip's last visit.
+inline constexpr uint32_t kCell = 0x3FE0;  ///< The cell's offset in the step, in units of 16 bytes.
+inline constexpr uint32_t kPresent = 0x4000;
+inline constexpr uint32_t kFollowed = 0x8000;  ///< The step has another visit for this strip.
+}  // namespace visit
 
-  BSGEMM_PORTABLE static SliceWork make(uint32_t present, uint32_t visited, uint32_t first_cell) {
-    return {present | visited << 12 | first_cell << 24};
-  }
-  /// The cells that this warp's column has; they lie one after another from first_cell().
-  [[nodiscard]] BSGEMM_PORTABLE uint32_t present() const { return bits & 0xFFF; }
-  /// The cells that any column of the strip has. The warp multiplies by zeros at those that it lacks.
-  [[nodiscard]] BSGEMM_PORTABLE uint32_t visited() const { return bits >> 12 & 0xFFF; }
-  [[nodiscard]] BSGEMM_PORTABLE uint32_t first_cell() const { return bits >> 24; }
-};
+/// Visits travel in *lists* of four, two to a word.
+inline constexpr int kListVisits = 4;
+inline constexpr int kListWords = kListVisits / 2;
+BSGEMM_PORTABLE constexpr int lists_per_column(int side) { return side == 16 ? 2 : 1; }
+BSGEMM_PORTABLE constexpr int lists_per_strip(int side) { return kStripWidth / side * lists_per_column(side); }
 
-/// How a slot of the stage gets its chunk.
+/// How a step gets one of its chunks.
 struct ChunkLoad {
   enum Route : uint32_t { kUnused, kFromPeer, kOwn, kToBoth };
   uint32_t bits = 0;
@@ -61,13 +63,25 @@ struct ChunkLoad {
   [[nodiscard]] BSGEMM_PORTABLE Route route() const { return static_cast<Route>(bits & 3); }
 };
 
-/// A loading warp reads this a word a lane.
-struct PanelStep {
-  SliceWork slices[kPanelSlices];
-  ChunkLoad chunks[kStepChunks];
-  uint32_t chunk_count = 0;
-  uint32_t cell_count = 0;
-  uint32_t first_word = 0;  ///< Of its cells' descriptions.
+/// A step's *words* are its ChunkLoads, from kListsAt its columns' lists, and from cells_at() its cells.
+inline constexpr int kListsAt = 4;
+BSGEMM_PORTABLE constexpr int cells_at(int side, int strips) {
+  return kListsAt + strips * lists_per_strip(side) * kListWords;
+}
+/// Loading lanes read this far from a step's first word, whatever it holds.
+inline constexpr int kMostStepWords = cells_at(16, kPanelWarpgroups) + most_step_cells(16);
+
+struct alignas(8) PanelStep {
+  uint32_t first_pair = 0;  ///< Of its words.
+  uint32_t sizes = 0;
+
+  BSGEMM_PORTABLE static uint32_t make_sizes(uint32_t bytes, uint32_t chunks, uint32_t cells) {
+    return bytes | chunks << 16 | cells << 24;
+  }
+  /// Its room in the ring: a multiple of 1,024, and the same in both CTAs of a pair.
+  [[nodiscard]] BSGEMM_PORTABLE uint32_t bytes() const { return sizes & 0xFFFF; }
+  [[nodiscard]] BSGEMM_PORTABLE uint32_t chunks() const { return sizes >> 16 & 0xFF; }
+  [[nodiscard]] BSGEMM_PORTABLE uint32_t cells() const { return sizes >> 24; }
 };
 
 /// Panel `team * ranks + rank`. The panels of a team have equally many steps.

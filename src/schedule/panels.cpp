@@ -1,8 +1,9 @@
 #include "schedule/panels.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "schedule/machine.h"
@@ -11,154 +12,152 @@ namespace bsgemm::schedule {
 namespace {
 
 // Fitted to timings of every variant over blocks, densities and shapes.
-constexpr double kMultiplyClocks = 64;       // One 64 x 128 x 16 wgmma.
-constexpr double kWholeStepClocks = 260;     // A warpgroup's waits and bookkeeping in a step of 64-cells,
-constexpr double kGatheredStepClocks = 440;  // and of smaller ones.
-constexpr double kSmallCellClocks = 25;      // Issuing the copy of a 16-cell.
-constexpr double kPairClocks = 500;          // What a pair's agreement adds to loading a stage.
-constexpr double kResultClocks = 150;        // Between tiles, for each warpgroup's result.
-constexpr double kResultWriteClocks = 1200;  // A result's way to memory, which is the limit for nearly empty tiles.
-constexpr double kWeightShare = 0.6;  // Neighbouring CTAs read the same weights in step, and L2 merges the requests.
-constexpr double kTallTileSlowdown = 1.25;  // Once a few tall tiles' activations no longer stay in L2.
-constexpr double kExtraBoxClocks = 80;      // Storing a strip in one more box, with shorter lines.
+constexpr double kStepClocks = 300;          // A warpgroup's waits and bookkeeping in a step,
+constexpr double kLoaderStepClocks = 280;    // and the loading warps'.
+constexpr double kCellClocks = 35;           // Issuing the copy of a cell.
+constexpr double kLoadClocks = 1950;         // From a step's release until its room is full again,
+constexpr double kPairLoadClocks = 650;      // and what waiting for the other CTA of a pair adds.
+constexpr double kHeldShare = 0.65;          // Of a step's multiplies, for which it also keeps its room.
+constexpr double kTileClocks = 600;          // Between tiles,
+constexpr double kResultClocks = 100;        // more for each warpgroup's result,
+constexpr double kExtraBoxClocks = 450;      // and more again for each further box of it.
+constexpr double kResultWriteClocks = 1050;  // A result's way to memory, which is the limit for nearly empty tiles.
+constexpr double kWeightShare = 0.72;        // L2 merges some of the requests of CTAs that read the same weights.
+constexpr double kWriteShare = 1.4;          // What a written byte costs L2, in bytes read.
+constexpr double kPairStartClocks = 400;     // Starting and ending as a cluster.
+constexpr double kTallTileSlowdown = 1.2;    // Once a few tall tiles' activations no longer stay in L2.
+constexpr double kUnpairedSlowdown = 1.09;   // Lone CTAs land unevenly over the GPU, wherever the last grid ends first.
 
-double visit_clocks(int side) { return kMultiplyClocks * side / kSliceWidth; }
-
-int64_t total_size(const Footprints& footprints) {
-  int64_t total = 0;
-  for (int32_t item = 0; item < footprints.items(); item++) total += footprints.size(item);
-  return total;
-}
-
-struct TeamLoad {
-  double clocks = 0, bytes = 0;
+/// The strips of each panel, and the chunks that it needs.
+struct Panels {
+  Groups strips;
+  Footprints chunks;
 };
 
-TeamLoad estimate_team(const Strips& strips, int side, const PanelShape& shape, const Groups& panels,
-                       const Footprints& panel_chunks, std::span<const int32_t> team, int team_chunks) {
-  const double chunk_bytes = static_cast<double>(kChunkBytes) * shape.row_groups;
-  const double step_clocks = side == 64 ? kWholeStepClocks : kGatheredStepClocks;
-  TeamLoad load{0, team_chunks * chunk_bytes * (shape.ranks > 1 ? kMulticastShare : 1)};
-  for (const int32_t panel : team) {
-    if (panel < 0) continue;
-    double visits = 0;
-    double most_visits = 0;
-    double cells = 0;
-    for (const int32_t strip : panels[panel]) {
-      if (strip < 0) continue;
-      visits += strips.visits[strip];
-      most_visits = std::max<double>(most_visits, strips.visits[strip]);
-      cells += strips.cells[strip];
-    }
-    const double weight_bytes = 2 * cells * side * side;
-    // A pair's steps end when either CTA's is full, so each passes over some of the other's chunks.
-    const double own_chunks = panel_chunks.size(panel);
-    const double chunks = (own_chunks + team_chunks) / 2;
-    const double chunks_per_step = kPanelStageBytes / (chunk_bytes + weight_bytes / std::max(own_chunks, 1.0)) - 0.45;
-    const double steps = chunks / std::max(chunks_per_step, 1.0);
-    const double tensor_cores = visits * visit_clocks(side) * shape.row_groups;
-    const double one_warpgroup = most_visits * visit_clocks(side) + steps * step_clocks;
-    // A stage is loaded, waits for the slowest warpgroup, and only then can be loaded again.
-    const double loading = steps * (kLoadClocks + (shape.ranks - 1) * kPairClocks + step_clocks) +
-                           (side == 16 ? cells * kSmallCellClocks : 0);
-    const double ring = (loading + 1.5 * tensor_cores) / kPanelStages;
-    load.clocks = std::max(load.clocks, overlapped(std::max(tensor_cores, one_warpgroup), ring));
-    load.bytes += weight_bytes * kWeightShare;
+struct PanelLoad {
+  double strips = 0, visits = 0, most_visits = 0, cells = 0, chunks = 0;
+};
+
+PanelLoad load_of(const Strips& strips, const Panels& panels, int32_t panel) {
+  PanelLoad load{.chunks = static_cast<double>(panels.chunks.size(panel))};
+  for (const int32_t strip : panels.strips[panel]) {
+    if (strip < 0) continue;
+    load.strips++;
+    load.visits += strips.visits[strip];
+    load.most_visits = std::max<double>(load.most_visits, strips.visits[strip]);
+    load.cells += strips.cells[strip];
   }
-  const int64_t activation_bytes = int64_t{strips.chunks.positions()} * kChunkBytes * shape.row_groups;
-  if (shape.row_groups > 1 && activation_bytes > kL2ShareBytes / 4) load.clocks *= kTallTileSlowdown;
-  const int results = shape.row_groups * shape.strips;
-  load.clocks = overlapped(load.clocks + kPanelTileClocks + results * kResultClocks, results * kResultWriteClocks);
   return load;
 }
 
-}  // namespace
+/// If L2 kept up.
+double tile_clocks(const PanelLoad& load, int team_chunks, int side, int box_width, const PanelShape& shape) {
+  const double chunk_bytes = static_cast<double>(kChunkBytes) * shape.row_groups;
+  const double weight_bytes = 2 * load.cells * side * side;
+  // A pair's steps end when either CTA's is full, so each passes over some of the other's chunks.
+  const double chunks = (load.chunks + team_chunks) / 2;
+  const double fitting = shape.step_bytes() / (chunk_bytes + weight_bytes / std::max(load.chunks, 1.0)) - 0.13;
+  const double steps = chunks / std::clamp<double>(fitting, 1, kStepChunks);
+  const double step_bytes = std::max<double>((chunks * chunk_bytes + weight_bytes) / std::max(steps, 1.0), kChunkBytes);
+  const double in_flight = std::min<double>(shape.ring_bytes() / step_bytes - 0.5, kStepsInFlight);
 
-Strips form_strips(const CellGrid& grid) {
-  const int32_t lines = grid.lines.count();
-  const int cells_per_chunk = kChunkWidth / grid.side;
-  Groups columns = group_in_order(lines, kStripWidth / grid.side);
-  bool in_order = true;
-  if (columns.size > 1) {
-    Footprints depths(lines, grid.crosses);
-    for (int32_t line = 0; line < lines; line++) {
-      for (const LineEntry& cell : grid.lines[line]) depths.add(line, cell.cross);
-    }
-    Groups similar = group_by_overlap(depths, columns.size);
-    const int64_t saved = total_size(unite_groups(depths, columns)) - total_size(unite_groups(depths, similar));
-    in_order = static_cast<double>(saved) * visit_clocks(grid.side) <= kExtraBoxClocks * (lines - columns.count());
-    if (!in_order) columns = std::move(similar);
-  }
+  const double tensor_cores = load.visits * visit_clocks(side) * shape.row_groups;
+  const double one_warpgroup = load.most_visits * visit_clocks(side) + steps * kStepClocks;
+  const double issuing = load.cells * kCellClocks;
+  const double ring =
+      (steps * (kLoadClocks + (shape.ctas() - 1) * kPairLoadClocks) + issuing + kHeldShare * tensor_cores) / in_flight;
+  const double loaders = steps * kLoaderStepClocks + issuing / 4;
+  const double summing = overlapped(overlapped(std::max(tensor_cores, one_warpgroup), ring), loaders);
 
-  const int32_t count = columns.count();
-  Strips strips{std::move(columns), in_order, Footprints(count, ceil_div(grid.crosses, cells_per_chunk)),
-                std::vector<int>(count), std::vector<int>(count)};
-  const int shift = std::countr_zero(static_cast<unsigned>(cells_per_chunk));
-  std::vector<int32_t> visitor(grid.crosses, -1);
-  for (int32_t strip = 0; strip < count; strip++) {
-    int visits = 0;
-    for (const int32_t line : strips.columns[strip]) {
-      if (line < 0) continue;
-      strips.cells[strip] += static_cast<int>(grid.lines[line].size());
-      for (const LineEntry& cell : grid.lines[line]) {
-        visits += static_cast<int>(std::exchange(visitor[cell.cross], strip) != strip);
-        strips.chunks.add(strip, cell.cross >> shift);
-      }
-    }
-    strips.visits[strip] = visits;
-  }
-  return strips;
+  const int extra_boxes = kStripWidth / box_width - 1;
+  const double results = shape.row_groups * shape.strips * (kResultClocks + extra_boxes * kExtraBoxClocks);
+  return overlapped(summing + kTileClocks + results, load.strips * shape.row_groups * kResultWriteClocks);
 }
 
-Teams form_teams(const Strips& strips, int side, const PanelShape& shape) {
-  const Groups panels = group_by_overlap(strips.chunks, shape.strips);
-  const Footprints panel_chunks = unite_groups(strips.chunks, panels);
-  const Groups teams = group_by_overlap(panel_chunks, shape.ranks);
-  const Footprints team_chunks = unite_groups(panel_chunks, teams);
-
+Teams form_teams(const Strips& strips, const Panels& panels, int side, const PanelShape& shape) {
+  const Groups teams = group_by_overlap(panels.chunks, shape.ranks);
+  const Footprints team_chunks = unite_groups(panels.chunks, teams);
   Teams formed{{shape.strips, {}}, {.shape = shape}};
+  PanelCost& cost = formed.cost;
+  const double chunk_bytes = 2.0 * kChunkWidth * shape.rows();
+  const bool spills_l2 = shape.row_groups > 1 && int64_t{strips.chunks.positions()} * kChunkBytes * 8 > kL2ShareBytes;
+  cost.slowdown = (spills_l2 ? kTallTileSlowdown : 1) * (shape.ctas() == 1 ? kUnpairedSlowdown : 1);
+
   std::vector<double> clocks(teams.count());
+  double all_chunks = 0;
   for (int32_t team = 0; team < teams.count(); team++) {
-    const TeamLoad load = estimate_team(strips, side, shape, panels, panel_chunks, teams[team], team_chunks.size(team));
-    clocks[team] = load.clocks;
-    formed.cost.row_tile_clocks += load.clocks;
-    formed.cost.row_tile_bytes += load.bytes;
+    double chunks = 0;
+    for (const int32_t panel : teams[team]) {
+      if (panel < 0) continue;
+      const PanelLoad load = load_of(strips, panels, panel);
+      clocks[team] = std::max(clocks[team], tile_clocks(load, team_chunks.size(team), side, strips.box_width, shape));
+      chunks += load.chunks;
+      cost.weight_bytes += 2 * load.cells * side * side;
+    }
+    const double shared = chunks - team_chunks.size(team);
+    cost.row_tile_clocks += clocks[team];
+    cost.row_tile_bytes += (chunks - (2 - kPairShare) * shared) * chunk_bytes;
+    all_chunks += chunks;
   }
+  const double weight_share = shape.ctas() == 1 ? kWeightShare : 1;
+  const double output_bytes = strips.columns.count() * chunk_bytes;
+  cost.row_tile_bytes +=
+      cost.weight_bytes * (shape.row_ranks > 1 ? kPairShare : weight_share) + output_bytes * kWriteShare;
+  cost.row_tile_memory_bytes = output_bytes + std::min<double>(all_chunks, strips.chunks.positions()) * chunk_bytes;
 
   std::vector<int32_t> order(teams.count());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int32_t team) { return std::pair(-clocks[team], team); });
   for (const int32_t team : order) {
-    formed.cost.team_clocks.push_back(clocks[team]);
+    cost.team_clocks.push_back(clocks[team]);
     for (const int32_t panel : teams[team]) {
-      for (int i = 0; i < shape.strips; i++) formed.strips.members.push_back(panel < 0 ? -1 : panels[panel][i]);
+      for (int i = 0; i < shape.strips; i++) formed.strips.members.push_back(panel < 0 ? -1 : panels.strips[panel][i]);
     }
+  }
+  return formed;
+}
+
+}  // namespace
+
+std::vector<Teams> form_teams(const Strips& strips, int side, std::span<const PanelShape> shapes) {
+  std::array<std::optional<Panels>, kPanelWarpgroups> by_strips;
+  std::vector<Teams> formed;
+  for (const PanelShape& shape : shapes) {
+    std::optional<Panels>& panels = by_strips.at(shape.strips - 1);
+    if (!panels) {
+      const Groups groups = group_by_overlap(strips.chunks, shape.strips);
+      panels = {groups, unite_groups(strips.chunks, groups)};
+    }
+    formed.push_back(form_teams(strips, *panels, side, shape));
   }
   return formed;
 }
 
 double PanelCost::clocks(int64_t row_tiles, int multiprocessors) const {
   constexpr int64_t kRoundsLookedAt = 8;
-  const int64_t workers = multiprocessors / shape.ranks;
-  double busiest = row_tile_clocks * static_cast<double>(row_tiles) / static_cast<double>(workers);
+  const int64_t workers = multiprocessors / shape.ctas();
+  const auto tiles = static_cast<double>(row_tiles);
+  double busiest = row_tile_clocks * tiles / static_cast<double>(workers);
   // Of the heaviest r * workers + 1 tiles, some worker has r + 1.
   for (int64_t round = 0; round < kRoundsLookedAt && round * workers < row_tiles * teams(); round++) {
     busiest = std::max(busiest, static_cast<double>(round + 1) * team_clocks[round * workers / row_tiles]);
   }
-  return overlapped(busiest, row_tile_bytes * static_cast<double>(row_tiles) / kL2BytesPerClock);
+  const double l2 = row_tile_bytes * tiles / kL2BytesPerClock;
+  const double memory = (row_tile_memory_bytes * tiles + weight_bytes) / kMemoryBytesPerClock;
+  return slowdown * overlapped(overlapped(busiest, l2), memory) + (shape.ctas() - 1) * kPairStartClocks;
 }
 
-PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, int64_t depth, int64_t weight_bytes,
-                       int multiprocessors) {
+PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, int64_t depth, int multiprocessors) {
   // The shortest band reads the activations at an even pace. Weights too large for L2 come from memory again for each
   // band, and then bands should be as tall as L2 allows; a table, which has no bands, must win by more.
-  const bool weights_stay = weight_bytes <= kL2ShareBytes;
-  const int64_t band = weights_stay ? 2 : round_up(1 + kL2ShareBytes / (2 * depth * cost.shape.rows()), 2);
+  const PanelShape& shape = cost.shape;
+  const bool weights_stay = cost.weight_bytes <= static_cast<double>(kL2ShareBytes * shape.row_ranks * 9 / 8);
+  const int64_t band = weights_stay ? 2 / shape.row_ranks : round_up(1 + kL2ShareBytes / (2 * depth * shape.rows()), 2);
   return PanelOrder({.team_clocks = cost.team_clocks,
                      .row_tiles = row_tiles,
-                     .workers = std::min(multiprocessors / cost.shape.ranks, cost.teams() * row_tiles),
+                     .workers = std::min(multiprocessors / shape.ctas(), cost.teams() * row_tiles),
                      .band = static_cast<int32_t>(std::min<int64_t>(band, row_tiles)),
-                     .neighbours_share = cost.shape.ranks == 1,
+                     .neighbours_share = shape.ctas() == 1,
                      .least_gain = weights_stay ? 1.05 : 1.15});
 }
 

@@ -2,7 +2,8 @@
 //
 // A *region* is the cells of dW that one CTA holds in registers, each in a *slot*. The CTA streams the *chunks* of x
 // and dy that those cells need, a few rows at a time. A slot may be larger than the pattern's own cells, its *pieces*;
-// it then computes absent pieces too, and drops them.
+// it then computes absent pieces too, and drops them. Regions 2i and 2i + 1 may run as a *pair*, which reads the
+// chunks that both need only once.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +14,25 @@ namespace bsgemm::schedule {
 
 inline constexpr int kRegionElements = 32 * 1024;  ///< The accumulators of a CTA.
 inline constexpr int kRegionRingBytes = 224 * 1024;
+inline constexpr int kRegionStages = 3;          ///< Steps are as tall as leaves room for this many.
 inline constexpr int kRegionFeatures = 28 * 64;  ///< The most that a region loads: four stages of 16 rows.
 
 struct RegionHead {
   int32_t first_slot = 0, slots = 0;
-  int32_t first_chunk = 0;  ///< In the list of chunks, each of which is its first feature.
+  int32_t first_chunk = 0;
   int16_t chunks = 0;
-  int16_t x_chunks = 0;  ///< How many of them, the first, are of x.
+  int16_t shared_chunks = 0;  ///< How many of them, the first, are also the first of the other region in its pair.
+};
+
+struct RegionChunk {
+  uint32_t bits = 0;
+
+  /// `feature` is the first, and is even.
+  BSGEMM_PORTABLE static RegionChunk make(int32_t feature, bool of_dy) {
+    return {static_cast<uint32_t>(feature) | (of_dy ? 1U : 0U)};
+  }
+  [[nodiscard]] BSGEMM_PORTABLE int32_t feature() const { return static_cast<int32_t>(bits & ~1U); }
+  [[nodiscard]] BSGEMM_PORTABLE bool of_dy() const { return (bits & 1) != 0; }
 };
 
 struct RegionSlot {
@@ -36,12 +49,6 @@ BSGEMM_PORTABLE constexpr int adding_warps(int splits) {
   int warps = 1;
   while (warps < kMostAddingWarps && warps * kPartsAtOnce * 2 <= splits) warps *= 2;
   return warps;
-}
-
-/// The share of `count` things that falls to one of `parts`: from share_start(part) to share_start(part + 1).
-template <typename Count>
-BSGEMM_PORTABLE constexpr Count share_start(Count count, int part, int parts) {
-  return count * part / parts;
 }
 
 }  // namespace bsgemm::schedule

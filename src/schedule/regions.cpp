@@ -1,9 +1,12 @@
 #include "schedule/regions.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cmath>
+#include <iterator>
 #include <limits>
-#include <tuple>
+#include <numeric>
 #include <utility>
 
 #include "schedule/grouping.h"
@@ -17,16 +20,21 @@ constexpr int kMultiplyRows = 16;
 /// What 16 rows of one slot cost: bound by shared memory for 16-slots, and by the tensor cores for the others.
 double slot_clocks(int side) {
   if (side == 16) return 6.6;
-  return side == 32 ? 17 : 35;
+  return side == 32 ? 16.2 : 37;
+}
+
+/// Regions of such a pattern run in step, and L2 then merges their requests. That saves more than pairs would.
+bool is_nearly_full(const CellGrid& slots) {
+  return static_cast<double>(slots.lines.entries.size()) > 0.9 * slots.lines.count() * slots.crosses;
 }
 
 /// The chunks that a region loads, on average, from a band of dy chunks whose slots lie in `x_chunks` chunks of x.
-double chunks_per_region(int width, int x_chunks, int64_t slots, int slots_per_crossing, int capacity) {
-  constexpr double kBandShare = 0.7;  // Neighbouring regions read the band in step, and L2 merges the requests.
-  constexpr double kCutChunk = 0.6;   // A cut in the middle of a chunk of x has both regions load it.
+double chunks_per_region(int width, int x_chunks, int64_t slots, int slots_per_crossing, int capacity, int ctas) {
+  const double band_share = ctas > 1 ? kPairShare / 2 : 0.7;  // Neighbouring regions read the band together.
+  constexpr double kCutChunk = 0.6;  // A cut in the middle of a chunk of x has both regions load it.
   const int across = width * slots_per_crossing;
   const bool cuts_cleanly = slots == int64_t{across} * x_chunks && capacity % across == 0;
-  return kBandShare * width + capacity * static_cast<double>(x_chunks) / static_cast<double>(slots) +
+  return band_share * width + capacity * static_cast<double>(x_chunks) / static_cast<double>(slots) +
          (cuts_cleanly ? 0 : kCutChunk);
 }
 
@@ -92,21 +100,26 @@ int RegionCost::step_rows(int stages) const {
 }
 
 double RegionCost::clocks(int64_t rows, int64_t entries, int splits, int multiprocessors) const {
-  constexpr double kItemClocks = 3000;        // Filling the pipeline, and writing the result.
-  constexpr double kReduceRoundClocks = 700;  // Each round of loads in the launch that adds the parts.
-  constexpr double kIssueClocks = 150;        // A step's fixed cost to the loading warps,
-  constexpr double kChunkIssueClocks = 25;    // and each chunk's.
-  // L2 merges requests only for whole 128-byte lines, and half lines cost more again once regions run in several waves.
-  const double narrow_merging = regions <= multiprocessors ? 0.9 : 0.6;
-  const double merging = shape.chunk == 64 ? 1.4 : narrow_merging;
+  constexpr double kItemClocks = 3100;        // Filling the pipeline,
+  constexpr double kWriteClocks = 0.08;       // and writing each element of the result.
+  constexpr double kSmallSlotClocks = 72;     // A warp's wait for its operands, for each 16 rows of small slots.
+  constexpr double kReduceRoundClocks = 470;  // Each round of loads in the launch that adds the parts.
+  constexpr double kIssueClocks = 300;        // A step's fixed cost to the loading warps,
+  constexpr double kChunkIssueClocks = 6;     // and each chunk's.
+  constexpr double kNarrowSlowdown = 1.5;     // L2 delivers half lines more slowly.
   const double multiplies = static_cast<double>(rows) / kMultiplyRows;
   const double chunk_bytes = 2.0 * kMultiplyRows * shape.chunk;
-  const double issuing = (kIssueClocks + kChunkIssueClocks * most_chunks) * kMultiplyRows / step_rows(4);
+  const double issuing = (kIssueClocks + kChunkIssueClocks * most_chunks) * kMultiplyRows / step_rows(kRegionStages);
   const double loading = std::max(issuing, most_chunks * chunk_bytes / kMultiprocessorBytesPerClock);
-  const double item = overlapped(most_slots * slot_clocks(shape.slot), loading) * multiplies / splits + kItemClocks;
+  // 32-slots are bound by the busiest of the four tensor cores.
+  const double summing = (shape.slot == 32 ? round_up(most_slots, 4) : most_slots) * slot_clocks(shape.slot) +
+                         (shape.slot < 64 ? kSmallSlotClocks : 0);
+  const double item = overlapped(summing, loading) * multiplies / splits + kItemClocks +
+                      kWriteClocks * most_slots * shape.slot * shape.slot;
   const double busiest = item * static_cast<double>(ceil_div(entries * regions * splits, multiprocessors));
-  const double streamed = static_cast<double>(entries) * static_cast<double>(chunks) * multiplies * chunk_bytes;
-  const double product = overlapped(busiest, streamed / (kL2BytesPerClock * merging));
+  const double loaded = static_cast<double>(chunks) - (1 - kPairShare / 2) * static_cast<double>(shared_chunks);
+  const double streamed = static_cast<double>(entries) * loaded * multiplies * chunk_bytes;
+  const double product = overlapped(busiest, streamed * (shape.chunk == 64 ? 1 : kNarrowSlowdown) / kL2BytesPerClock);
   if (splits == 1) return product;
   return product + kReduceRoundClocks * ceil_div(splits, kPartsAtOnce * adding_warps(splits)) +
          adding_clocks(static_cast<double>(entries * splits * partial_bytes()));
@@ -128,17 +141,21 @@ RegionCost::Split RegionCost::best_split(int64_t rows, int64_t entries, int64_t 
 RegionCut::RegionCut(const SlotGrid& grid, const RegionShape& shape, int32_t wanted)
     : grid_(grid),
       shape_(shape),
+      ctas_(wanted % 2 == 0 && !is_nearly_full(grid.slots) ? 2 : 1),
       chunk_shift_(std::countr_zero(static_cast<unsigned>(shape.chunk / shape.slot))),
       x_chunks_(chunk_of(grid.slots.crosses) + 1),
       dy_chunks_(chunk_of(grid.slots.lines.count()) + 1) {
   const auto slots = static_cast<int64_t>(grid.slots.lines.entries.size());
-  auto capacity = static_cast<int>(std::clamp<int64_t>(ceil_div(slots, wanted), 1, shape.most_slots()));
-  order_slots(capacity);
+  const int most_slots = ctas_ * shape.most_slots();
+  auto capacity = static_cast<int>(std::clamp<int64_t>(ceil_div(slots, wanted / ctas_), ctas_, most_slots));
+  // The busiest warps set the pace, so the others may as well have as many slots.
+  if (shape.slot == 16 && capacity > ctas_ * 64) capacity = round_up(capacity, ctas_ * 8);
+  order_slots(ceil_div(capacity, ctas_));
   const int most_chunks = kRegionFeatures / shape.chunk;
   cut_ = cut(capacity, most_chunks);
   // Regions that ran out of room for chunks leave more for the rest to hold.
-  while (cut_.cost.regions > wanted && capacity < shape.most_slots()) {
-    capacity = std::min(capacity + 1 + capacity / 16, shape.most_slots());
+  while (cut_.cost.regions > wanted && capacity < most_slots) {
+    capacity = std::min(capacity + 1 + capacity / 16, most_slots);
     cut_ = cut(capacity, most_chunks);
   }
   // The widest region sets the size of every stage, so a few wide ones are worth cutting short.
@@ -175,7 +192,7 @@ void RegionCut::order_slots(int capacity) {
       band.push_back(grouper.grow());
       held += slots[band.back()];
       const double chunks = chunks_per_region(static_cast<int>(band.size()), grouper.united_size(), held,
-                                              1 << 2 * chunk_shift_, capacity);
+                                              1 << 2 * chunk_shift_, capacity, ctas_);
       if (chunks < best) {
         best = chunks;
         width = band.size();
@@ -216,76 +233,120 @@ void RegionCut::append_band(const std::vector<int32_t>& dy_chunks, bool upwards,
   for (const int32_t chunk : touched) counts[chunk] = 0;
 }
 
+/// `capacity` is in slots, for a pair if there are pairs.
 RegionCut::Cut RegionCut::cut(int capacity, int most_chunks) const {
-  Cut result{{}, {.shape = shape_, .slots = static_cast<int64_t>(order_.size())}};
+  Cut result{{}, {.shape = shape_, .ctas = ctas_, .slots = static_cast<int64_t>(order_.size())}};
   RegionCost& cost = result.cost;
   std::vector<int32_t> x_user(x_chunks_, -1);
   std::vector<int32_t> dy_user(dy_chunks_, -1);
   for (int32_t first = 0; first < cost.slots; cost.regions++) {
-    const auto last = static_cast<int32_t>(std::min<int64_t>(int64_t{first} + capacity, cost.slots));
+    const int share = (capacity + ctas_ - 1 - cost.regions % ctas_) / ctas_;
+    const auto last = static_cast<int32_t>(std::min<int64_t>(int64_t{first} + share, cost.slots));
     int chunks = 0;
+    int shared = 0;
     int32_t end = first;
     for (; end < last; end++) {
-      const int added =
-          static_cast<int>(std::exchange(x_user[chunk_of(order_[end].row)], cost.regions) != cost.regions) +
-          static_cast<int>(std::exchange(dy_user[chunk_of(order_[end].col)], cost.regions) != cost.regions);
+      const int32_t x_before = std::exchange(x_user[chunk_of(order_[end].row)], cost.regions);
+      const int32_t dy_before = std::exchange(dy_user[chunk_of(order_[end].col)], cost.regions);
+      const int added = static_cast<int>(x_before != cost.regions) + static_cast<int>(dy_before != cost.regions);
       if (chunks + added > most_chunks) break;
       chunks += added;
+      shared += static_cast<int>(x_before == cost.regions - 1) + static_cast<int>(dy_before == cost.regions - 1);
     }
+    if (cost.regions % ctas_ == 1) cost.shared_chunks += int64_t{2} * shared;
     cost.most_slots = std::max(cost.most_slots, end - first);
     cost.most_chunks = std::max(cost.most_chunks, chunks);
     cost.chunks += chunks;
     result.ends.push_back(end);
     first = end;
   }
+  cost.regions = round_up(cost.regions, ctas_);
+  result.ends.resize(cost.regions, static_cast<int32_t>(cost.slots));
   return result;
 }
 
-RegionTables RegionCut::write_tables() const {
-  RegionTables tables;
-  const size_t pieces = static_cast<size_t>(grid_.pieces_per_side) * grid_.pieces_per_side;
-  tables.slots.resize(order_.size());
-  tables.blocks.resize(order_.size() * pieces);
-  std::vector<int32_t> x_place(x_chunks_, -1);
-  std::vector<int32_t> dy_place(dy_chunks_, -1);
-  std::vector<int32_t> starts;
-  int32_t first = 0;
-  for (const int32_t end : cut_.ends) {
-    const auto region = std::span(order_).subspan(first, end - first);
-    RegionHead head{first, end - first, static_cast<int32_t>(tables.chunks.size())};
-    const auto place_chunks = [&](int32_t Slot::* index, std::vector<int32_t>& places) {
-      for (const Slot& slot : region) {
-        if (places[chunk_of(slot.*index)] >= 0) continue;
-        places[chunk_of(slot.*index)] = head.chunks++;
-        tables.chunks.push_back(chunk_of(slot.*index) * shape_.chunk);
-      }
-    };
-    place_chunks(&Slot::row, x_place);
-    head.x_chunks = head.chunks;
-    place_chunks(&Slot::col, dy_place);
-    const auto position = [&](const std::vector<int32_t>& places, int32_t index) {
-      return (places[chunk_of(index)] << chunk_shift_) + (index & ((1 << chunk_shift_) - 1));
-    };
+std::span<const RegionCut::Slot> RegionCut::region(int32_t index) const {
+  return std::span(order_).first(cut_.ends[index]).subspan(index == 0 ? 0 : cut_.ends[index - 1]);
+}
 
-    // Neighbouring slots should share an operand. 64-slots share x, so that two can be one wider wgmma; smaller ones
-    // share dy, which then stays in registers.
-    const auto key = [&](const Slot& slot) {
-      return shape_.slot == 64 ? position(x_place, slot.row) : position(dy_place, slot.col);
-    };
-    starts.assign((head.chunks << chunk_shift_) + 1, 0);
-    for (const Slot& slot : region) starts[key(slot) + 1]++;
-    for (size_t i = 1; i < starts.size(); i++) starts[i] += starts[i - 1];
-    for (const Slot& slot : region) {
-      const size_t place = first + starts[key(slot)]++;
-      tables.slots[place] = {static_cast<uint16_t>(position(x_place, slot.row) * shape_.slot),
-                             static_cast<uint16_t>(position(dy_place, slot.col) * shape_.slot), slot.row * shape_.slot,
-                             slot.col * shape_.slot};
-      for (size_t i = 0; i < pieces; i++) tables.blocks[place * pieces + i] = grid_.blocks[slot.number * pieces + i];
+/// `places` is -1 before and after.
+std::vector<int32_t> RegionCut::chunks_of(std::span<const Slot> slots, std::vector<int32_t>& places) const {
+  std::vector<int32_t> chunks;
+  for (const Slot& slot : slots) {
+    for (const int32_t chunk : {chunk_of(slot.row), x_chunks_ + chunk_of(slot.col)}) {
+      if (std::exchange(places[chunk], 0) < 0) chunks.push_back(chunk);
     }
+  }
+  for (const int32_t chunk : chunks) places[chunk] = -1;
+  std::ranges::sort(chunks);
+  return chunks;
+}
 
-    for (const Slot& slot : region) x_place[chunk_of(slot.row)] = dy_place[chunk_of(slot.col)] = -1;
-    tables.heads.push_back(head);
-    first = end;
+void RegionCut::write_slots(std::span<const Slot> slots, const RegionHead& head, const std::vector<int32_t>& places,
+                            RegionTables& tables) const {
+  const size_t pieces = static_cast<size_t>(grid_.pieces_per_side) * grid_.pieces_per_side;
+  const auto position = [&](int32_t first_chunk, int32_t index) {
+    return (places[first_chunk + chunk_of(index)] << chunk_shift_) + (index & ((1 << chunk_shift_) - 1));
+  };
+  // Neighbouring slots should share an operand. 64-slots share x, so that two can be one wider wgmma; smaller ones
+  // share dy, which then stays in registers.
+  const auto key = [&](const Slot& slot) {
+    return shape_.slot == 64 ? position(0, slot.row) : position(x_chunks_, slot.col);
+  };
+  std::array<int32_t, kRegionFeatures / 16 + 1> starts{};
+  for (const Slot& slot : slots) starts[key(slot) + 1]++;
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (const Slot& slot : slots) {
+    const size_t place = head.first_slot + starts[key(slot)]++;
+    tables.slots[place] = {static_cast<uint16_t>(position(0, slot.row) * shape_.slot),
+                           static_cast<uint16_t>(position(x_chunks_, slot.col) * shape_.slot), slot.row * shape_.slot,
+                           slot.col * shape_.slot};
+    for (size_t i = 0; i < pieces; i++) tables.blocks[place * pieces + i] = grid_.blocks[slot.number * pieces + i];
+  }
+}
+
+/// The first region of each cluster. Each wave of them streams its chunks from memory, so when x is much the wider
+/// operand, the waves take it in tiers and do not all run down the whole of it.
+std::vector<int32_t> RegionCut::launch_order(int multiprocessors) const {
+  std::vector<int32_t> firsts;
+  for (int32_t first = 0; first < cut_.cost.regions; first += ctas_) firsts.push_back(first);
+  const size_t wave = std::max(multiprocessors / ctas_, 1);
+  const auto waves = static_cast<double>(ceil_div(firsts.size(), wave));
+  const double tiers = std::clamp(std::round(std::sqrt(waves * x_chunks_ / dy_chunks_)), 1.0, waves);
+  if (tiers == 1) return firsts;
+  std::ranges::sort(firsts, {}, [&](int32_t first) { return std::pair(region(first).back().row, first); });
+  const size_t tier = wave * static_cast<size_t>(std::round(waves / tiers));
+  for (size_t start = 0; start < firsts.size(); start += tier) {
+    std::ranges::sort(std::span(firsts).subspan(start, std::min(tier, firsts.size() - start)));
+  }
+  return firsts;
+}
+
+RegionTables RegionCut::write_tables(int multiprocessors) const {
+  RegionTables tables;
+  tables.slots.resize(order_.size());
+  tables.blocks.resize(order_.size() * grid_.pieces_per_side * grid_.pieces_per_side);
+  std::vector<int32_t> places(x_chunks_ + dy_chunks_, -1);
+  for (const int32_t first : launch_order(multiprocessors)) {
+    std::array<std::vector<int32_t>, 2> needed;
+    for (int rank = 0; rank < ctas_; rank++) needed[rank] = chunks_of(region(first + rank), places);
+    for (int rank = 0; rank < ctas_; rank++) {
+      std::vector<int32_t> chunks;
+      std::ranges::set_intersection(needed[0], needed[1], std::back_inserter(chunks));
+      const auto shared = static_cast<int16_t>(chunks.size());
+      std::ranges::set_difference(needed[rank], needed[1 - rank], std::back_inserter(chunks));
+      const std::span<const Slot> slots = region(first + rank);
+      const auto count = static_cast<int32_t>(slots.size());
+      tables.heads.push_back({cut_.ends[first + rank] - count, count, static_cast<int32_t>(tables.chunks.size()),
+                              static_cast<int16_t>(chunks.size()), shared});
+      for (int32_t place = 0; const int32_t chunk : chunks) {
+        places[chunk] = place++;
+        const bool of_dy = chunk >= x_chunks_;
+        tables.chunks.push_back(RegionChunk::make((of_dy ? chunk - x_chunks_ : chunk) * shape_.chunk, of_dy));
+      }
+      write_slots(slots, tables.heads.back(), places, tables);
+      for (const int32_t chunk : chunks) places[chunk] = -1;
+    }
   }
   return tables;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "schedule/cells.h"
@@ -35,9 +36,11 @@ SlotGrid cover_with_slots(const CellGrid& cells, int side);
 /// Enough about a set of regions to estimate its time for any number of rows, in clocks of an H100.
 struct RegionCost {
   RegionShape shape;
+  int ctas = 1;  ///< 2 if the regions run in pairs. Their number is then even, and the last may be empty.
   int32_t regions = 0;
   int most_slots = 0, most_chunks = 0;  ///< In one region.
   int64_t slots = 0, chunks = 0;        ///< In all.
+  int64_t shared_chunks = 0;            ///< Those among them that both regions of a pair load, counted for each.
 
   /// The rows of a step: 64, or as many as leave room for `stages`, down to 16 (32 for 64-slots).
   [[nodiscard]] int step_rows(int stages) const;
@@ -59,18 +62,18 @@ struct RegionCost {
 struct RegionTables {
   std::vector<RegionHead> heads;
   std::vector<RegionSlot> slots;
-  std::vector<int32_t> chunks;
+  std::vector<RegionChunk> chunks;
   std::vector<int32_t> blocks;  ///< As in SlotGrid, in the order of `slots`.
 };
 
 /// The slots in an order in which neighbours share chunks, and the places where it is cut into regions.
 class RegionCut {
  public:
-  /// Makes at most `wanted` regions if they can hold the slots and their chunks.
+  /// Makes at most `wanted` regions if they can hold the slots and their chunks. They are in pairs if that is even.
   RegionCut(const SlotGrid& grid, const RegionShape& shape, int32_t wanted);
 
   [[nodiscard]] const RegionCost& cost() const { return cut_.cost; }
-  [[nodiscard]] RegionTables write_tables() const;
+  [[nodiscard]] RegionTables write_tables(int multiprocessors) const;
 
  private:
   struct Slot {
@@ -84,11 +87,17 @@ class RegionCut {
   void order_slots(int capacity);
   void append_band(const std::vector<int32_t>& dy_chunks, bool upwards, std::vector<int32_t>& counts);
   [[nodiscard]] Cut cut(int capacity, int most_chunks) const;
+  [[nodiscard]] std::span<const Slot> region(int32_t index) const;
+  [[nodiscard]] std::vector<int32_t> launch_order(int multiprocessors) const;
+  /// Their numbers, ascending. Those of dy follow those of x.
+  [[nodiscard]] std::vector<int32_t> chunks_of(std::span<const Slot> slots, std::vector<int32_t>& places) const;
+  void write_slots(std::span<const Slot> slots, const RegionHead& head, const std::vector<int32_t>& places,
+                   RegionTables& tables) const;
   [[nodiscard]] int32_t chunk_of(int32_t slot_index) const { return slot_index >> chunk_shift_; }
 
   const SlotGrid& grid_;
   RegionShape shape_;
-  int chunk_shift_;
+  int ctas_, chunk_shift_;
   int32_t x_chunks_, dy_chunks_;
   std::vector<Slot> order_;
   Cut cut_;

@@ -39,6 +39,7 @@ inline std::vector<KernelRow> kernel_table() {
   const std::vector<Sides> tiled{{16, 16}, {32, 32}, {64, 64}, {128, 128}, {16, 64}, {48, 80}, {256, 32}};
   const std::vector<Sides> of_16{{16, 16}, {16, 64}, {48, 80}};
   const std::vector<Sides> of_32{{32, 32}, {256, 32}, {64, 96}};
+  const std::vector<Sides> past_16{{32, 32}, {64, 64}, {128, 128}, {256, 32}, {64, 96}};
   return {
       {"simt", all, {{1, 1}, {3, 5}, {16, 16}, {100, 36}}, Inputs::kAnyType, 0, kAnyGpu},
       {"tf32", all, {{16, 16}, {32, 32}, {64, 64}, {128, 128}, {48, 16}}, Inputs::kTf32, 80, kAnyGpu},
@@ -54,6 +55,9 @@ inline std::vector<KernelRow> kernel_table() {
       {"panel:128x256", activations, tiled},
       {"panel:128x512", activations, tiled},
       {"panel:256x128", activations, tiled},
+      {"panel:256x256", activations, past_16},
+      {"panel:512x128", activations, past_16},
+      {"panel:256x192", activations, past_16},
       {"panel:128x192", activations, tiled},
       {"panel:128x384", activations, tiled},
       {"panel:128x128", activations, tiled},

@@ -1,6 +1,5 @@
 // Reads the panel kernel's tables as the kernel does, and checks that they cover everything exactly once.
 #include <algorithm>
-#include <bit>
 #include <stdexcept>
 
 #include "catch.h"
@@ -24,8 +23,8 @@ class PanelReader {
       : geometry_(pattern.geometry()), axis_(axis), shape_(shape), side_(cell_side(geometry_)) {
     const CellGrid grid = cut_into_cells(pattern, axis, Padding::kDropped);
     const Strips strips = form_strips(grid);
-    in_order_ = strips.in_order;
-    tables_ = write_panel_tables(geometry_, axis, grid, strips, form_teams(strips, side_, shape));
+    box_width_ = strips.box_width;
+    tables_ = write_panel_tables(geometry_, axis, grid, strips, form_teams(strips, side_, {&shape, 1}).front());
   }
 
   /// Every slice of the output that some warp writes.
@@ -35,7 +34,7 @@ class PanelReader {
       for (int slice = 0; slice < kPanelSlices; slice++) {
         if (head.features[slice] < 0) continue;
         features.push_back(head.features[slice]);
-        const int in_box = slice * kSliceWidth % (in_order_ ? kStripWidth : side_);
+        const int in_box = slice * kSliceWidth % box_width_;
         expect(slice < shape_.strips * kSlicesPerStrip, "an idle warp has an output");
         expect(head.features[slice] == head.features[slice - in_box / kSliceWidth] + in_box, "a box is not contiguous");
       }
@@ -54,42 +53,60 @@ class PanelReader {
       for (int i = 0; i < head.steps; i++) {
         const PanelStep& step = tables_.steps.at(head.first_step + i);
         check_loads(step, tables_.steps.at(peer.first_step + i));
-        for (int slice = 0; slice < kPanelSlices; slice++) read_slice(step, slice, head.features[slice], cells);
+        for (int slice = 0; slice < shape_.strips * kSlicesPerStrip; slice += side_ / kSliceWidth) {
+          read_column(step, slice, head.features[slice], cells);
+        }
       }
     }
     return cells;
   }
 
  private:
+  [[nodiscard]] const uint32_t* words_of(const PanelStep& step) const {
+    expect(size_t{2} * step.first_pair + kMostStepWords <= tables_.words.size(), "a loading warp reads past the table");
+    return &tables_.words[size_t{2} * step.first_pair];
+  }
+
   void check_loads(const PanelStep& step, const PanelStep& peer) const {
-    expect(step.chunk_count * shape_.row_groups * kChunkBytes + step.cell_count * side_ * side_ * 2 <= kPanelStageBytes,
-           "a step overflows its stage");
-    expect(step.cell_count * words_per_cell(side_) <= kStepWords, "a step has more cells than lanes can load");
-    expect(step.first_word + kStepWords <= tables_.cells.size(), "a loading warp reads past the table");
-    for (uint32_t slot = 0; slot < kStepChunks; slot++) {
-      const ChunkLoad load = step.chunks[slot];
-      expect((load.route() != ChunkLoad::kUnused) == (slot < step.chunk_count), "the expected bytes are wrong");
+    expect(step.chunks() * shape_.row_groups * kChunkBytes + step.cells() * side_ * side_ * 2 <= step.bytes(),
+           "a step overflows its room");
+    expect(step.bytes() % 1024 == 0 && step.bytes() == peer.bytes(), "a step's room is out of line");
+    expect(std::cmp_less_equal(step.cells(), most_step_cells(side_)), "a step has more cells than lanes can load");
+    expect(shape_.row_groups == 1 || step.chunks() <= 1, "tall chunks overlap");
+    for (uint32_t slot = 0; slot < kListsAt; slot++) {
+      const ChunkLoad load{words_of(step)[slot]};
+      expect((load.route() != ChunkLoad::kUnused) == (slot < step.chunks()), "the expected bytes are wrong");
       if (load.route() != ChunkLoad::kToBoth && load.route() != ChunkLoad::kFromPeer) continue;
       const auto other = load.route() == ChunkLoad::kToBoth ? ChunkLoad::kFromPeer : ChunkLoad::kToBoth;
-      expect(peer.chunks[slot].bits == ChunkLoad::make(load.chunk(), other).bits, "a pair disagrees on a multicast");
+      expect(words_of(peer)[peer.chunks() - step.chunks() + slot] == ChunkLoad::make(load.chunk(), other).bits,
+             "a pair disagrees on a multicast");
     }
   }
 
-  void read_slice(const PanelStep& step, int slice, int32_t feature, Squares& cells) const {
-    const SliceWork work = step.slices[slice];
-    expect(work.visited() == step.slices[slice - slice % kSlicesPerStrip].visited(), "a warpgroup diverges");
-    expect((work.present() & ~work.visited()) == 0, "a cell is not visited");
-    if (feature % side_ != 0) {
-      expect(feature < 0 ? work.present() == 0 : work.bits == step.slices[slice - 1].bits, "a cell's warps differ");
-      return;
-    }
-    uint32_t cell = work.first_cell();
-    for (uint32_t bits = work.present(); bits != 0; bits &= bits - 1, cell++) {
-      const auto bit = static_cast<uint32_t>(std::countr_zero(bits));
-      expect(bit / kSlicesPerChunk < step.chunk_count && cell < step.cell_count, "an operand is not loaded");
-      const auto depth = static_cast<int32_t>(step.chunks[bit / 4].chunk() * kChunkWidth + bit % 4 * kSliceWidth);
+  /// Visit `i` of the column that starts at a slice.
+  [[nodiscard]] uint32_t visit_of(const PanelStep& step, int slice, int i) const {
+    if (i == kListVisits * lists_per_column(side_)) return 0;
+    const int list = slice * kSliceWidth / side_ * lists_per_column(side_);
+    return words_of(step)[kListsAt + list * kListWords + i / 2] >> i % 2 * 16 & 0xFFFF;
+  }
+
+  void read_column(const PanelStep& step, int slice, int32_t feature, Squares& cells) const {
+    constexpr uint32_t kOfStrip = visit::kSlice | visit::kChunk | visit::kMade | visit::kFollowed;
+    for (int i = 0;; i++) {
+      const uint32_t own = visit_of(step, slice, i);
+      expect(((own ^ visit_of(step, slice - slice % kSlicesPerStrip, i)) & kOfStrip) == 0, "a warpgroup diverges");
+      if ((own & visit::kMade) == 0) return;
+      expect(((own & visit::kFollowed) != 0) == ((visit_of(step, slice, i + 1) & visit::kMade) != 0),
+             "a list ends early");
+      const uint32_t slot = (own & visit::kChunk) / kSlicesPerChunk;
+      const uint32_t cell = (own & visit::kCell) * 16 / (side_ * side_ * 2);
+      expect(slot < step.chunks(), "a chunk is not loaded");
+      if ((own & visit::kPresent) == 0) continue;
+      expect(feature >= 0 && cell < step.cells(), "a cell is not loaded");
+      const auto depth = static_cast<int32_t>(ChunkLoad{words_of(step)[slot]}.chunk() * kChunkWidth +
+                                              (own & visit::kSlice) * kSliceWidth);
       const auto place = axis_ == Axis::kColumns ? std::pair(depth, feature) : std::pair(feature, depth);
-      const uint32_t* words = &tables_.cells[step.first_word + cell * words_per_cell(side_)];
+      const uint32_t* words = &words_of(step)[cells_at(side_, shape_.strips) + cell * words_per_cell(side_)];
       auto block = static_cast<int32_t>(words[0]);
       if (side_ == 16) {
         const int size = geometry_.block_rows * geometry_.block_cols;
@@ -107,8 +124,7 @@ class PanelReader {
   Geometry geometry_;
   Axis axis_;
   PanelShape shape_;
-  int side_;
-  bool in_order_;
+  int side_, box_width_;
   PanelTables tables_;
 };
 
@@ -124,15 +140,8 @@ TEST_CASE("panels cover every output feature and every cell once", "[schedule]")
       std::vector<int32_t> features;
       const int64_t width = round_up(axis == Axis::kColumns ? geometry.cols : geometry.rows, side);
       for (int32_t feature = 0; feature < width; feature += kSliceWidth) features.push_back(feature);
-      for (const PanelShape shape : {PanelShape{1, 4, 1},
-                                     {1, 4, 2},
-                                     {2, 2, 1},
-
-                                     {1, 3, 1},
-                                     {1, 3, 2},
-                                     {1, 2, 1},
-
-                                     {1, 1, 1}}) {
+      for (const PanelShape shape :
+           {PanelShape{1, 4}, {1, 4, 2}, {1, 4, 1, 2}, {2, 2}, {1, 3}, {1, 3, 2}, {1, 2}, {1, 1}}) {
         CAPTURE(seed, axis, shape.rows(), shape.cols());
         const PanelReader reader(pattern, axis, shape);
         CHECK(reader.features() == features);
@@ -168,7 +177,9 @@ TEST_CASE("persistent workers take every output tile once", "[schedule]") {
     for (double& clocks : cost.team_clocks) clocks = 1000.0 * up_to(up_to(30));
     std::ranges::sort(cost.team_clocks, std::greater{});
     const int32_t row_tiles = up_to(100);
-    const PanelOrder order = order_tiles(cost, row_tiles, up_to(20000), int64_t{up_to(40)} << 20, 1 + up_to(180));
+    if (cost.shape.ranks == 1) cost.shape.row_ranks = up_to(2);
+    cost.weight_bytes = up_to(40) << 20;
+    const PanelOrder order = order_tiles(cost, row_tiles, up_to(20000), 1 + up_to(180));
     CAPTURE(trial);
     CHECK_NOTHROW(follow(order, cost, row_tiles));
   }
@@ -177,7 +188,7 @@ TEST_CASE("persistent workers take every output tile once", "[schedule]") {
 TEST_CASE("a heavy team's workers are spared the light tiles", "[schedule]") {
   PanelCost cost{.team_clocks = std::vector<double>(16, 1000)};
   cost.team_clocks[0] = 5000;
-  CHECK(follow(order_tiles(cost, 32, 4096, 1 << 20, 132), cost, 32) == 5000);
+  CHECK(follow(order_tiles(cost, 32, 4096, 132), cost, 32) == 5000);
 }
 
 TEST_CASE("columns with the same pattern share a strip", "[schedule]") {

@@ -12,24 +12,29 @@ using namespace bsgemm::schedule;
 
 struct Reading {
   schedule_test::Squares pieces;
-  int repeated = 0, misplaced = 0, overfull = 0;
+  int repeated = 0, misplaced = 0, overfull = 0, unshared = 0;
 };
 
 Reading read_tables(const RegionTables& tables, const RegionCost& cost, int piece_side) {
   const RegionShape& shape = cost.shape;
   const int per_side = shape.slot / piece_side;
   Reading reading;
-  for (const RegionHead& head : tables.heads) {
+  for (size_t region = 0; region < tables.heads.size(); region++) {
+    const RegionHead& head = tables.heads[region];
+    const RegionHead& peer = tables.heads.at(region ^ (cost.ctas - 1));
     reading.overfull += static_cast<int>(head.slots > shape.most_slots() || head.chunks > cost.most_chunks);
-    const auto feature_at = [&](int at) {
-      return tables.chunks.at(head.first_chunk + at / shape.chunk) + at % shape.chunk;
+    reading.unshared += static_cast<int>(head.shared_chunks != (cost.ctas > 1 ? peer.shared_chunks : 0));
+    for (int i = 0; i < head.shared_chunks; i++) {
+      reading.unshared +=
+          static_cast<int>(tables.chunks.at(head.first_chunk + i).bits != tables.chunks.at(peer.first_chunk + i).bits);
+    }
+    const auto holds = [&](int at, bool of_dy, int32_t feature) {
+      const RegionChunk chunk = tables.chunks.at(head.first_chunk + at / shape.chunk);
+      return at / shape.chunk < head.chunks && chunk.of_dy() == of_dy && chunk.feature() + at % shape.chunk == feature;
     };
     for (int32_t index = head.first_slot; index < head.first_slot + head.slots; index++) {
       const RegionSlot& slot = tables.slots.at(index);
-      const bool loaded = slot.x_at / shape.chunk < head.x_chunks && slot.dy_at / shape.chunk >= head.x_chunks &&
-                          slot.dy_at / shape.chunk < head.chunks;
-      reading.misplaced +=
-          static_cast<int>(!loaded || feature_at(slot.x_at) != slot.row || feature_at(slot.dy_at) != slot.col);
+      reading.misplaced += static_cast<int>(!holds(slot.x_at, false, slot.row) || !holds(slot.dy_at, true, slot.col));
       for (int piece = 0; piece < per_side * per_side; piece++) {
         const int32_t block = tables.blocks.at(index * per_side * per_side + piece);
         const std::pair place(slot.row + piece / per_side * piece_side, slot.col + piece % per_side * piece_side);
@@ -52,12 +57,12 @@ TEST_CASE("regions cover every piece of every block once", "[schedule]") {
         CAPTURE(seed, shape.slot, shape.chunk, wanted);
         const RegionCut cut(grid, shape, wanted);
         const RegionCost& cost = cut.cost();
-        const RegionTables tables = cut.write_tables();
+        const RegionTables tables = cut.write_tables(seed % 2 == 0 ? 132 : 4);
         const Reading reading = read_tables(tables, cost, cells.side);
         CHECK((reading.pieces == pieces));
-        CHECK(reading.repeated + reading.misplaced + reading.overfull == 0);
+        CHECK(reading.repeated + reading.misplaced + reading.overfull + reading.unshared == 0);
         CHECK(std::ssize(tables.heads) == cost.regions);
-        CHECK(3 * cost.stage_bytes(cost.step_rows(4)) <= kRegionRingBytes);
+        CHECK(kRegionStages * cost.stage_bytes(cost.step_rows(kRegionStages)) <= kRegionRingBytes);
       }
     }
   }
@@ -78,7 +83,7 @@ TEST_CASE("partial sums take less memory than the operands", "[schedule]") {
       if (parts == 1) continue;
       split++;
       CHECK(parts * cost.partial_bytes() <= 2 * rows * features);
-      CHECK(parts <= rows / cost.step_rows(4));
+      CHECK(parts <= rows / cost.step_rows(kRegionStages));
     }
   }
   CHECK(split > 0);

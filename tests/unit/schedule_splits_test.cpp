@@ -63,7 +63,8 @@ TEST_CASE("a panel's segments take each of its steps once", "[schedule]") {
     const int64_t features = pattern.geometry().cols;
     const CellGrid grid = cut_into_cells(pattern, Axis::kColumns, Padding::kDropped);
     const Strips strips = form_strips(grid);
-    const Teams teams = form_teams(strips, grid.side, {1, 1 + static_cast<int>(seed % 4), 1});
+    const PanelShape shape{1, 1 + static_cast<int>(seed % 4)};
+    const Teams teams = form_teams(strips, grid.side, {&shape, 1}).front();
     const PanelTables tables = write_panel_tables(pattern.geometry(), Axis::kColumns, grid, strips, teams);
     for (const int32_t wanted : {33, 132}) {
       const std::optional<PanelSegments> cut = cut_into_segments(tables.heads, teams.cost, features, wanted);

@@ -30,14 +30,6 @@ struct Barrier {
   __device__ void arrive_after_copies() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
-  /// Arrives at the same barrier of another CTA in the cluster.
-  __device__ void arrive_at(uint32_t rank) const {
-    asm volatile(
-        "{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-        " mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(address),
-        "r"(rank)
-        : "memory");
-  }
   /// Returns once the phase of this parity has ended. A new barrier counts as having ended an odd phase.
   __device__ void wait(uint32_t parity) const {
     asm volatile(
@@ -48,16 +40,37 @@ struct Barrier {
   }
 };
 
-/// A rendezvous of every thread in the cluster. It orders no memory.
-__device__ __forceinline__ void meet_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+/// Lets a warp arrive at the same barrier in each CTA of its cluster, with one instruction. An arrival at a CTA that
+/// has exited is a fault, and can lag behind a cluster barrier, so each CTA must wait for its barriers' last phases.
+class ClusterArrival {
+ public:
+  __device__ ClusterArrival(Barrier first, int ctas) : arrives_(lane_index() < ctas) {
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address_) : "r"(first.address), "r"(lane_index() & (ctas - 1)));
+  }
+  /// At the barrier that lies `offset` bytes after the first.
+  __device__ void arrive(uint32_t offset) const {
+    __syncwarp();
+    asm volatile("{.reg .pred on; setp.ne.u32 on, %1, 0; @on mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
+                     address_ + offset),
+                 "r"(uint32_t{arrives_})
+                 : "memory");
+  }
+
+ private:
+  uint32_t address_ = 0;
+  bool arrives_;
+};
+
+/// A rendezvous of one warpgroup, which orders its memory accesses.
+__device__ __forceinline__ void meet_warpgroup(int warpgroup) {
+  asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
 /// Makes newly initialised barriers visible to the CTA, to its copy engine, and if asked to its cluster.
 __device__ __forceinline__ void publish_barriers(bool to_cluster) {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
-  if (to_cluster) meet_cluster();
+  if (to_cluster) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 /// One warp's position in a ring of stages.
@@ -70,14 +83,16 @@ struct Ring {
   uint32_t stage = 0, parity = 0;
 
   [[nodiscard]] __device__ uint32_t data() const { return memory + stage * stage_bytes; }
-  [[nodiscard]] __device__ Barrier full() const { return {barriers + stage * 16}; }
-  [[nodiscard]] __device__ Barrier empty() const { return {barriers + stage * 16 + 8}; }
+  [[nodiscard]] __device__ uint32_t barrier_offset() const { return stage * 16; }
+  [[nodiscard]] __device__ Barrier full() const { return {barriers + barrier_offset()}; }
+  [[nodiscard]] __device__ Barrier first_empty() const { return {barriers + 8}; }
+  [[nodiscard]] __device__ Barrier empty() const { return {first_empty().address + barrier_offset()}; }
 
   /// Called by the whole CTA, before publish_barriers().
   __device__ void init(uint32_t loader_arrivals, uint32_t consumer_warps) const {
-    if (threadIdx.x < 2 * stages) {
-      Barrier{barriers + threadIdx.x * 8}.init(threadIdx.x % 2 == 0 ? loader_arrivals : consumer_warps);
-    }
+    // A warp initialises its lanes' barriers one after another, so the warps share them out.
+    const uint32_t index = lane_index() * (blockDim.x / 32) + threadIdx.x / 32;
+    if (index < 2 * stages) Barrier{barriers + index * 8}.init(index % 2 == 0 ? loader_arrivals : consumer_warps);
   }
   __device__ void wait_until_empty() const { empty().wait(parity ^ 1); }
   __device__ void wait_until_full() const { full().wait(parity); }
@@ -87,12 +102,22 @@ struct Ring {
       parity ^= 1;
     }
   }
+  /// For a loading warp that has no more to load: see ClusterArrival.
+  __device__ void wait_until_all_empty() {
+#pragma unroll 1
+    for (uint32_t i = 0; i < stages; i++, advance()) wait_until_empty();
+  }
   /// Hands the stage back on behalf of this warp, and moves on.
   __device__ void release() {
     __syncwarp();
     asm volatile("{.reg .pred one; elect.sync _|one, 0xFFFFFFFF; @one mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(
                      empty().address)
                  : "memory");
+    advance();
+  }
+  /// The same in every CTA of the cluster, where `arrival` starts at first_empty().
+  __device__ void release(const ClusterArrival& arrival) {
+    arrival.arrive(barrier_offset());
     advance();
   }
 };

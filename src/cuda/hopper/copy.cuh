@@ -53,10 +53,16 @@ __device__ __forceinline__ void load_box_to_pair(uint32_t to, const CUtensorMap&
       : "memory");
 }
 
-__device__ __forceinline__ void store_box(uint32_t from, const TileMap& map, const BoxCorner& corner) {
-  const BoxCoordinates at(map, corner);
+/// Brings a box into L2. That is safe at any time, since L2 sees every later write.
+__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, const BoxCoordinates& at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.inner),
+               "r"(at.outer), "r"(at.block), "r"(at.entry)
+               : "memory");
+}
+
+__device__ __forceinline__ void store_box(uint32_t from, const CUtensorMap& map, const BoxCoordinates& at) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(from),
-               "l"(&map.descriptor), "r"(at.inner), "r"(at.outer), "r"(at.block), "r"(at.entry)
+               "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.block), "r"(at.entry)
                : "memory");
 }
 
@@ -93,6 +99,16 @@ __device__ __forceinline__ uint32_t load_shared(uint32_t address) {
 
 __device__ __forceinline__ void store_shared(uint32_t address, uint32_t value) {
   asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
+}
+
+__device__ __forceinline__ uint2 load_shared_pair(uint32_t address) {
+  uint2 value{};
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(value.x), "=r"(value.y) : "r"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ void store_shared(uint32_t address, uint2 value) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(value.x), "r"(value.y) : "memory");
 }
 
 }  // namespace bsgemm::cuda::hopper

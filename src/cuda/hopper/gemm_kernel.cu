@@ -75,6 +75,7 @@ __device__ __forceinline__ void load_items(const GemmParams& params, Ring ring) 
       ring.advance();
     }
   });
+  if (to_pair) ring.wait_until_all_empty();
 }
 
 /// A step's multiplies are queued before those of the one before have ended, so the tensor cores never wait. It calls
@@ -85,11 +86,8 @@ __device__ __forceinline__ void multiply_steps(const GemmParams& params, Ring& r
   using A = SharedOperand<kASumContiguous>;
   using B = SharedOperand<kBSumContiguous>;
   // Either CTA of a pair writes to both, so both must hear that a stage is free.
-  const auto release = [&](Barrier empty) {
-    if (lane_index() < params.ranks) empty.arrive_at(lane_index());
-    __syncwarp();
-  };
-  Barrier in_use{};
+  const ClusterArrival empty(ring.first_empty(), params.ranks);
+  uint32_t in_use = 0;
 #pragma unroll 1
   for (int step = 0; step < steps; step++) {
     ring.wait_until_full();
@@ -102,13 +100,13 @@ __device__ __forceinline__ void multiply_steps(const GemmParams& params, Ring& r
     }
     end_multiplies();
     await_multiplies<1>();
-    if (step > 0) release(in_use);
+    if (step > 0) empty.arrive(in_use);
     if (step == min(kStepsToDrainStores, steps - 1)) meanwhile();
-    in_use = ring.empty();
+    in_use = ring.barrier_offset();
     ring.advance();
   }
   await_multiplies();
-  release(in_use);
+  empty.arrive(in_use);
 }
 
 template <int kCols>
@@ -152,8 +150,6 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void gemm_kernel(const __grid_c
       [&](int warp) BSGEMM_INLINED {
         if (warp < 4 * params.row_groups) compute_items<kCols>(params, ring, warp);
       });
-  // A CTA must outlast the copies and arrivals that pass between it and its peer.
-  if (params.ranks > 1) meet_cluster();
 }
 
 auto* kernel_for(int cols) {

@@ -66,13 +66,8 @@ class GradientWriter {
 #pragma unroll
     for (float& value : values) value = alpha_ * (gate * value);
 
-    FragmentTarget at{entry_, {0, place.row, place.col}, rows, cols};
-    if (target_.packed) {
-      at = {entry_,
-            {place.block, target_.block_rows.remainder(place.row), target_.block_cols.remainder(place.col)},
-            kFragmentSide,
-            kFragmentSide};
-    }
+    const FragmentTarget at{entry_, corner_of(place), target_.packed ? kFragmentSide : rows,
+                            target_.packed ? kFragmentSide : cols};
     if (target_.store == FragmentStore::kElements || !(whole || target_.packed)) {
       const FragmentElements<false> elements{at};
       if (beta_ != 0) elements.add(target_.epilogue.addend, beta_, values);
@@ -84,7 +79,86 @@ class GradientWriter {
     }
   }
 
+  /// A warp's first `count` fragments. Lane j has the place of fragment j, or else that of the last.
+  __device__ void write_all(const FragmentPlace& places, int count, const Accumulators& sums) const {
+    const bool is_whole = target_.rows - places.row >= kFragmentSide && target_.cols - places.col >= kFragmentSide;
+    if (target_.store == FragmentStore::kHalfRows && target_.gate.data == nullptr && alpha_ == 1 &&
+        lanes_where(places.block >= 0 && !is_whole) == 0) {
+      with_half_type(target_.out.dtype, [&](auto half) { only_round<decltype(half)>(places, count, sums); });
+      return;
+    }
+#pragma unroll 1
+    for (int j = 0; j < count; j++) {
+      FloatFragment values;
+      pick<0, kWarpFragments>(sums, j, values);
+      write(places.of_lane(j), values);
+    }
+  }
+
  private:
+  [[nodiscard]] __device__ Place corner_of(const FragmentPlace& place) const {
+    if (!target_.packed) return {0, place.row, place.col};
+    return {place.block, target_.block_rows.remainder(place.row), target_.block_cols.remainder(place.col)};
+  }
+
+  /// The usual case, unrolled, and with the addresses worked out side by side: nothing overlaps this epilogue.
+  template <typename Half>
+  __device__ void only_round(const FragmentPlace& places, int count, const Accumulators& sums) const {
+    const uint32_t present = lanes_where(places.block >= 0 && lane_index() < count);
+    const int64_t corners = offset_in(target_.out, entry_, corner_of(places));
+    const int64_t stride = target_.out.row_stride;
+    const auto store_all = [&](auto width) BSGEMM_INLINED {
+#pragma unroll
+      for (int j = 0; j < kWarpFragments; j += width) {
+        if ((present >> j & 1) == 0) continue;
+        HalfFragment fragments[width];
+#pragma unroll
+        for (int i = 0; i < width; i++) round_fragment<Half>(&sums[8 * (j + i)], fragments[i]);
+        store_lines(static_cast<uint16_t*>(target_.out.data) + from_lane(corners, j), stride, fragments);
+      }
+    };
+    if (target_.store_width == 4) {
+      store_all(std::integral_constant<int, 4>{});
+    } else if (target_.store_width == 2) {
+      store_all(std::integral_constant<int, 2>{});
+    } else {
+      store_all(std::integral_constant<int, 1>{});
+    }
+  }
+
+  /// Writes fragments that lie side by side. Each store fills whole lines of them: L2 takes lines of 128 bytes twice as
+  /// fast as halves.
+  template <int kWidth>
+  __device__ static void store_lines(uint16_t* corner, int64_t stride, HalfFragment (&fragments)[kWidth]) {
+    const int lane = lane_index();
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      uint32_t words[2 * kWidth];
+#pragma unroll
+      for (int i = 0; i < 2 * kWidth; i++) words[i] = fragments[i / 2][half + i % 2 * 2];
+      // Each round doubles the run of neighbouring elements that a lane, or a group of lanes, holds.
+#pragma unroll
+      for (int distance = 1; distance <= kWidth; distance *= 2) {
+#pragma unroll
+        for (int i = 0; i < 2 * kWidth; i++) {
+          if ((i & distance) == 0) trade(distance, words[i], words[i + distance]);
+        }
+      }
+      if constexpr (kWidth == 1) {
+        uint16_t* line = corner + fragment_row(2 * half) * stride;
+        *reinterpret_cast<uint2*>(line + lane % 2 * 8 + lane / 2 % 2 * 4) = {words[0], words[1]};
+      } else {
+        constexpr int kStores = kWidth / 2;
+#pragma unroll
+        for (int i = 0; i < kStores; i++) {
+          uint16_t* line = corner + (fragment_row(2 * half) / kStores * kStores + i) * stride;
+          *reinterpret_cast<uint4*>(line + lane % (2 * kWidth) * 8) = {words[4 * i], words[4 * i + 1], words[4 * i + 2],
+                                                                       words[4 * i + 3]};
+        }
+      }
+    }
+  }
+
   /// An addend has the output's type and strides here.
   __device__ void store_floats(int64_t corner, FloatFragment& values) const {
     const auto offset = [&](int i) { return corner + fragment_row(i) * target_.out.row_stride + fragment_col(i); };
@@ -103,23 +177,16 @@ class GradientWriter {
     }
   }
 
-  /// Neighbouring lanes trade pairs, so that every store fills whole 32-byte sectors. There is no addend here.
+  /// There is no addend here.
   __device__ void store_halves(int64_t corner, const FloatFragment& values) const {
-    HalfFragment fragment;
-    round_to_type(values, target_.out.dtype, fragment);
+    HalfFragment fragment[1];
+    round_to_type(values, target_.out.dtype, fragment[0]);
     int64_t line_stride = target_.out.row_stride;
     if (target_.store == FragmentStore::kHalfColumns) {
-      transpose(fragment);
+      transpose(fragment[0]);
       line_stride = target_.out.col_stride;
     }
-    const bool odd = lane_index() % 2 == 1;
-    uint16_t* out = static_cast<uint16_t*>(target_.out.data) + corner + fragment_col(0) + (odd ? 6 : 0);
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? fragment[half] : fragment[half + 2], 1);
-      *reinterpret_cast<uint2*>(out + fragment_row(2 * half) * line_stride) =
-          odd ? uint2{traded, fragment[half + 2]} : uint2{fragment[half], traded};
-    }
+    store_lines(static_cast<uint16_t*>(target_.out.data) + corner, line_stride, fragment);
   }
 
   const GradientTarget& target_;

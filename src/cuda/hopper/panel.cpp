@@ -78,7 +78,7 @@ class PanelKernel final : public Kernel {
                  .workspace_bytes = static_cast<size_t>(partial_bytes),
                  .tile_rows = cost.shape.rows(),
                  .tile_cols = cost.shape.cols(),
-                 .stages = schedule::kPanelStages,
+                 .stages = schedule::kStepsInFlight,
                  .splits = schedules[i].most_parts,
                  .launches = is_split ? 2 : 1,
                  .tensor_cores = true},
@@ -129,14 +129,16 @@ class PanelKernel final : public Kernel {
     const int64_t entries = product.batch.kept_entries();
     const int64_t row_tiles = ceil_div(product.rows, shape.rows());
     const auto order_tiles = [&](int32_t count) {
-      return schedule::order_tiles(chosen.cost, count, oriented.depth, weight_bytes(), device_.multiprocessors);
+      return schedule::order_tiles(chosen.cost, count, oriented.depth, device_.multiprocessors);
     };
     PanelParams params{.heads = launch.table<schedule::PanelHead>(chosen.heads),
                        .steps = launch.table<schedule::PanelStep>(chosen.steps),
-                       .cells = launch.table<uint32_t>(chosen.cells),
+                       .words = launch.table<uint32_t>(chosen.words),
                        .row_groups = shape.row_groups,
                        .strips = shape.strips,
                        .ranks = shape.ranks,
+                       .row_ranks = shape.row_ranks,
+                       .ring_bytes = static_cast<uint32_t>(shape.ring_bytes()),
                        .row_tiles_per_entry = Divisor(row_tiles),
                        .rows = static_cast<int32_t>(product.rows),
                        .features = static_cast<int32_t>(features),
@@ -145,7 +147,7 @@ class PanelKernel final : public Kernel {
                        .out = product.out,
                        .epilogue = product.epilogue,
                        .order = chosen.orders->find(static_cast<int32_t>(entries * row_tiles), order_tiles)};
-    describe_input(product.a, {product.rows, oriented.depth, 1, entries}, shape.rows(), params);
+    describe_input(product.a, {product.rows, oriented.depth, 1, entries}, shape.cta_rows(), params);
     describe_weights(product, oriented, params);
     describe_output(product, {product.rows, features, 1, entries}, params);
     launch_panel_kernel(side_, params, device_, launch.stream);
@@ -170,7 +172,8 @@ class PanelKernel final : public Kernel {
     const bool by_column = tiles_by_column(input, extent.rows, extent.cols);
     params.input_map = make_tile_map(input, extent, {by_column ? kHalfRows : tile_rows, schedule::kChunkWidth});
     const auto short_rows = static_cast<int>(by_column ? 0 : extent.rows % tile_rows);
-    params.short_row = static_cast<int32_t>(extent.rows - short_rows);
+    params.short_row =
+        short_rows == 0 ? std::numeric_limits<int32_t>::max() : static_cast<int32_t>(extent.rows - short_rows);
     if (short_rows == 0) return;
     params.short_input_map = make_tile_map(input, extent, {short_rows, schedule::kChunkWidth}).descriptor;
     params.short_chunk_bytes = 2 * short_rows * schedule::kChunkWidth;
@@ -198,7 +201,8 @@ class PanelKernel final : public Kernel {
     const Epilogue& epilogue = product.epilogue;
     params.boxed_output = fits_boxes(product.out) && fits_boxes(epilogue.addend) && fits_boxes(epilogue.preactivation);
     if (!params.boxed_output) return;
-    const BoxExtent box{by_column ? kHalfRows : schedule::kStripRows, params.box_width};
+    params.only_rounds = is_identity(epilogue);
+    const BoxExtent box{kHalfRows, params.box_width};
     params.out_map = make_tile_map(product.out, extent, box);
     if (epilogue.addend.data != nullptr) params.addend_map = make_tile_map(epilogue.addend, extent, box);
     if (epilogue.preactivation.data != nullptr)

@@ -13,9 +13,23 @@ namespace bsgemm::cuda::hopper {
 
 class PanelEpilogue {
  public:
-  /// Starts the loads that it needs, so that they overlap the main loop.
-  __device__ PanelEpilogue(const PanelParams& params, const PanelTiles& tile, int warp, int slice)
-      : params_(params), tile_(tile), warp_(warp), feature_(__ldg(&params.heads[tile.panel].features[slice])) {
+  /// Starts the loads that it needs, so that they overlap the main loop. `ring` is the start of shared memory.
+  __device__ PanelEpilogue(const PanelParams& params, const PanelTile& tile, int warp, uint32_t ring,
+                           Barrier addend_barrier)
+      : params_(params),
+        warp_(warp),
+        feature_(tile.field),
+        first_row_(tile.first_row + row_group_of(params, warp / 4) * kStripRows),
+        entry_(tile.entry),
+        buffer_(ring + params.ring_bytes + warp / 4 * kHalfBytes),
+        addend_barrier_(addend_barrier) {
+    if (params.only_rounds) return;
+    if (params.boxed_output && read_beta(params.epilogue) != 0) {
+      if (lane_index() < 2 && has_box()) {
+        prefetch_box(params.addend_map.descriptor, {params.addend_map, corner(lane_index())});
+      }
+      __syncwarp();
+    }
     const View& bias = params.epilogue.bias;
     if (bias.data == nullptr || feature_ < 0) return;
 #pragma unroll
@@ -28,7 +42,15 @@ class PanelEpilogue {
     }
   }
 
-  __device__ void finish(Ring& ring, Accumulators& sums) const {
+  __device__ void finish(Accumulators& sums) const {
+    if (params_.only_rounds) {
+      with_half_type(params_.out.dtype, [&](auto half) BSGEMM_INLINED {
+        with_constant(params_.out_map.column_major, [&](auto column_major) BSGEMM_INLINED {
+          store_boxes<decltype(half), column_major, false>(params_.out_map, sums, 0);
+        });
+      });
+      return;
+    }
     const Epilogue& epilogue = params_.epilogue;
     if (epilogue.bias.data != nullptr) {
       const float bias[] = {from_bits(bias_bits_[0], epilogue.bias.dtype),
@@ -42,7 +64,10 @@ class PanelEpilogue {
       if (is_output) activate_and_scale(sums);
       const float beta = is_output ? read_beta(epilogue) : 0;
       if (params_.boxed_output) {
-        fill_output_steps(ring, sums, beta);
+        const TileMap& map = is_output ? params_.out_map : params_.preactivation_map;
+        with_constants(params_.bfloat, params_.out_map.column_major, beta != 0,
+                       [&](auto half, auto column_major, auto adds)
+                           BSGEMM_INLINED { store_boxes<decltype(half), column_major, adds>(map, sums, beta); });
       } else {
         store_elements(is_output ? params_.out : epilogue.preactivation, sums, beta);
       }
@@ -51,42 +76,59 @@ class PanelEpilogue {
   }
 
  private:
+  static constexpr int kHalfFragments = kWarpFragments / 2;
+
   __device__ void activate_and_scale(Accumulators& sums) const {
     const Epilogue& epilogue = params_.epilogue;
     activate_all(epilogue.activation, epilogue.slope, params_.out.dtype, sums);
     scale_all(epilogue.alpha.read<float>(), sums);
   }
 
-  /// Every warp passes through every output step, so that none can miss a phase of its barriers.
-  __device__ void fill_output_steps(Ring& ring, const Accumulators& sums, float beta) const {
-    const int warpgroup = warp_ / 4;
-#pragma unroll 1
-    for (int part = 0; part < steps_per_result(params_); part++) {
-      ring.wait_until_full();
-      if (part == warpgroup / kResultsPerStage) {
-        const uint32_t result = ring.data() + warpgroup % kResultsPerStage * kResultBytes;
-        with_constants(params_.bfloat, params_.out_map.column_major, beta != 0,
-                       [&](auto half, auto column_major, auto adds) {
-                         fill_boxes<decltype(half), column_major, adds>(result, sums, beta);
-                       });
-        fence_for_copy_engine();
+  [[nodiscard]] __device__ BoxCorner corner(int half) const {
+    return {first_row_ + half * kHalfRows, feature_, 0, entry_};
+  }
+
+  /// Whether this warp is the first of a box, and so the one to copy it.
+  [[nodiscard]] __device__ bool has_box() const {
+    return feature_ >= 0 && (warp_ * kFragmentSide & (params_.box_width - 1)) == 0;
+  }
+
+  /// Half of the rows at a time. The copy engine takes them from the warpgroup's buffer while the warpgroup goes on.
+  template <typename Half, bool kColumnMajor, bool kAdds>
+  __device__ __forceinline__ void store_boxes(const TileMap& map, const Accumulators& sums, float beta) const {
+    const bool copies = has_box() && lane_index() == 0;
+    const uint32_t box = buffer_ + warp_ % 4 * kFragmentSide * kHalfRows * 2;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      await_stores<0>();
+      if constexpr (!kAdds) {
+        meet_warpgroup(warp_ / 4);
+      } else {
+        if (lane_index() == 0) addend_barrier_.arrive_expecting(copies ? params_.box_width * kHalfRows * 2 : 0);
+        if (copies) load_box(box, params_.addend_map, corner(half), addend_barrier_);
+        __syncwarp();
+        addend_barrier_.wait(half);
       }
-      ring.release();
+      fill_boxes<Half, kColumnMajor, kAdds>(sums + half * kHalfFragments * 8, beta);
+      fence_for_copy_engine();
+      meet_warpgroup(warp_ / 4);
+      if (copies) store_box(box, map.descriptor, {kColumnMajor, true, corner(half)});
+      __syncwarp();
+      end_stores();
     }
   }
 
   /// The boxes hold the addend beforehand if kAdds.
   template <typename Half, bool kColumnMajor, bool kAdds>
-  __device__ void fill_boxes(uint32_t result, const Accumulators& sums, float beta) const {
+  __device__ void fill_boxes(const float* sums, float beta) const {
     using Boxes = BoxFragments<!kColumnMajor>;
     const uint32_t feature = warp_ % 4 * kFragmentSide;
     const uint32_t pitch = 2 * (kColumnMajor ? kHalfRows : params_.box_width);
     const uint32_t in_box = kColumnMajor ? feature : feature & (params_.box_width - 1);
-    const uint32_t first = result + (feature - in_box) * kStripRows * 2 + Boxes::offset(pitch, in_box, 0);
+    const uint32_t first = buffer_ + (feature - in_box) * kHalfRows * 2 + Boxes::offset(pitch, in_box, 0);
 #pragma unroll
-    for (int j = 0; j < kWarpFragments; j++) {
-      const uint32_t address =
-          kColumnMajor ? Boxes::right(first, pitch, j % 4) + j / 4 * kHalfBytes : Boxes::right(first, pitch, j);
+    for (int j = 0; j < kHalfFragments; j++) {
+      const uint32_t address = Boxes::right(first, pitch, j);
       HalfFragment fragment;
       FloatFragment values;
       if constexpr (kAdds) Boxes::load(fragment, address);
@@ -100,12 +142,11 @@ class PanelEpilogue {
 
   __device__ void store_elements(const View& view, const Accumulators& sums, float beta) const {
     if (feature_ < 0) return;
-    const int32_t first_row = tile_.first_row + row_group_of(params_, warp_ / 4) * kStripRows;
 #pragma unroll 1
-    for (int j = 0; j < kWarpFragments && j * kFragmentSide < params_.rows - first_row; j++) {
-      const int32_t row = first_row + j * kFragmentSide;
+    for (int j = 0; j < kWarpFragments && j * kFragmentSide < params_.rows - first_row_; j++) {
+      const int32_t row = first_row_ + j * kFragmentSide;
       const FragmentElements<true> elements{
-          {tile_.entry, {0, row, feature_}, params_.rows - row, params_.features - feature_}};
+          {entry_, {0, row, feature_}, params_.rows - row, params_.features - feature_}};
       FloatFragment values;
       pick<0, kWarpFragments>(sums, j, values);
       if (beta != 0) elements.add(params_.epilogue.addend, beta, values);
@@ -114,9 +155,10 @@ class PanelEpilogue {
   }
 
   const PanelParams& params_;
-  const PanelTiles& tile_;
   int warp_;
-  int32_t feature_;
+  int32_t feature_, first_row_, entry_;
+  uint32_t buffer_;
+  Barrier addend_barrier_;      ///< It has two phases in each tile with an addend.
   uint32_t bias_bits_[2] = {};  ///< Not yet converted, which would wait for the load.
 };
 

@@ -11,49 +11,53 @@ namespace bsgemm::cuda::hopper {
 namespace {
 
 using Warps = FourMultipliers;
-static_assert(kLoaderWarps == kPanelStages && Warps::kConsumerWarps == schedule::kPanelSlices);
 
 template <int kSide>
-__device__ __forceinline__ void compute_tiles(const PanelParams& params, Ring ring, int warp) {
+__device__ __forceinline__ void compute_tiles(const PanelParams& params, PanelMemory<kSide> memory, int warp) {
+  uint32_t turn = 0;
   const int slice = strip_of(params, warp / 4) * 4 + warp % 4;
-  for (PanelTiles tile; tile.next(params);) {
-    const int steps = uniform(__ldg(&params.heads[tile.panel].steps));
+  const auto feature = [&](const schedule::PanelHead& head) -> const int32_t& { return head.features[slice]; };
+  for_each_tile<32>(params, feature, [&](const PanelTile& tile) BSGEMM_INLINED {
+    const uint32_t last_turn = turn + tile.steps;
     wait_for_prior_grid();
-    const PanelEpilogue epilogue(params, tile, warp, slice);
+    const PanelEpilogue epilogue(params, tile, warp, memory.ring, memory.addend(warp / 4));
     Accumulators sums = {};
     pin(sums);
     with_constants(params.bfloat, !params.input_map.column_major, params.weight_map.column_major,
-                   [&](auto half, auto input_order, auto weight_order) {
-                     PanelMultiplier<kSide, decltype(half), input_order, weight_order>::run(
-                         ring, steps, slice, row_group_of(params, warp / 4), sums);
+                   [&](auto half, auto input_order, auto weight_order) BSGEMM_INLINED {
+                     PanelMultiplier<kSide, decltype(half), input_order, weight_order>::run(params, memory, turn,
+                                                                                            last_turn, warp, sums);
                    });
     pin(sums);
-    epilogue.finish(ring, sums);
-  }
+    epilogue.finish(sums);
+    turn = last_turn;
+  });
+  drain_stores();
 }
 
 template <int kSide>
 __global__ __launch_bounds__(Warps::kThreads, 1) void panel_kernel(const __grid_constant__ PanelParams params) {
   const int warp = warp_index();
-  if (warp == 1) {
+  if (warp == kStepsInFlight * 2) {
     prefetch_map(params.input_map);
     if (kSide > 16) prefetch_map(params.weight_map);
     if (params.boxed_output) prefetch_map(params.out_map);
   }
-  const Ring ring = panel_ring();
-  Ring own_stage = ring;
-  own_stage.stage = warp;
-  ring.init(PanelLoader<kSide>::kArrivals, 4 * active_warpgroups(params));
-  if (warp < kLoaderWarps && lane_index() == 0) pair_barrier(own_stage).init(2);
-  publish_barriers(params.ranks > 1);
+  const PanelMemory<kSide> memory{shared_base()};
+  // A warp would initialise its lanes' barriers one after another.
+  static_assert(PanelMemory<kSide>::kBarriers * 32 == Warps::kThreads);
+  if (lane_index() == 0) {
+    const uint32_t done_arrivals = 4 * active_warpgroups(params) * cluster_ctas(params);
+    const uint32_t ring_arrivals = warp < kStepsInFlight ? PanelLoader<kSide>::kArrivals : done_arrivals;
+    memory.barrier(warp).init(warp < 2 * kStepsInFlight ? ring_arrivals : 4);
+  }
+  publish_barriers(cluster_ctas(params) > 1);
   let_next_grid_start();
 
-  Warps::take_role([&](int) { PanelLoader<kSide>(params, own_stage).run(); },
-                   [&](int consumer) {
-                     if (consumer < 4 * active_warpgroups(params)) compute_tiles<kSide>(params, ring, consumer);
+  Warps::take_role([&](int loader) BSGEMM_INLINED { PanelLoader<kSide>(params, memory).run(loader); },
+                   [&](int consumer) BSGEMM_INLINED {
+                     if (consumer < 4 * active_warpgroups(params)) compute_tiles<kSide>(params, memory, consumer);
                    });
-  // A CTA must outlast the copies and arrivals that pass between it and its peer.
-  if (params.ranks > 1) meet_cluster();
 }
 
 auto* kernel_for(int side) {
@@ -66,8 +70,8 @@ auto* kernel_for(int side) {
 void prepare_panel_kernel(int side) { Warps::prepare_kernel(kernel_for(side), kPanelSharedBytes); }
 
 void launch_panel_kernel(int side, const PanelParams& params, const DeviceTraits& device, cudaStream_t stream) {
-  const GridShape shape{params.order.workers() * params.ranks, Warps::kThreads, kPanelSharedBytes,
-                        static_cast<unsigned>(params.ranks)};
+  const auto ctas = static_cast<unsigned>(cluster_ctas(params));
+  const GridShape shape{params.order.workers() * ctas, Warps::kThreads, kPanelSharedBytes, ctas};
   launch_kernel(kernel_for(side), shape, device, stream, params);
 }
 

@@ -1,7 +1,4 @@
 // What the panel kernel's loading and multiplying warps agree on: shared memory, and the order of tiles and steps.
-//
-// After a tile's steps come its *output steps*, in which the multiplying warps fill a stage and its loading warp
-// stores it. The output needs no shared memory of its own that way, and the next tile's loads run meanwhile.
 #pragma once
 
 #include <cstdint>
@@ -12,38 +9,46 @@
 namespace bsgemm::cuda::hopper {
 
 using schedule::kChunkBytes;
-using schedule::kPanelStageBytes;
-using schedule::kPanelStages;
+using schedule::kPanelWarpgroups;
+using schedule::kStepsInFlight;
 using schedule::kStripRows;
+namespace visit = schedule::visit;
 
-inline constexpr uint32_t kPanelBarriersAt = kPanelStages * kPanelStageBytes;
-inline constexpr uint32_t kPairBarriersAt = kPanelBarriersAt + Ring::kBarrierBytes;
-inline constexpr uint32_t kSliceWorkAt = kPairBarriersAt + 8 * kPanelStages;
-inline constexpr uint32_t kPanelSharedBytes = kSliceWorkAt + kPanelStages * sizeof(schedule::PanelStep::slices);
+inline constexpr uint32_t kPanelSharedBytes = 227 * 1024;
 
-/// An output step holds the results of two warpgroups.
-inline constexpr int kResultsPerStage = 2;
-inline constexpr int kResultBytes = kStripRows * schedule::kStripWidth * 2;
+/// A list of visits, as a loading warp hands it on: ready for use, since every instruction between two multiplies
+/// counts. Each word serves two visits.
+struct ReadyList {
+  uint2 inputs;  ///< The activations' addresses, in units of 16 bytes. A strip's columns share these.
+  uint2 visits;  ///< With their cells' offsets counted from the start of the ring.
+};
 
-__device__ __forceinline__ Ring panel_ring() {
-  const uint32_t base = shared_base();
-  return {base, base + kPanelBarriersAt, kPanelStages, kPanelStageBytes};
-}
-
-/// Ends a phase when the stage is free in both CTAs of a pair.
-__device__ __forceinline__ Barrier pair_barrier(const Ring& ring) {
-  return {ring.memory + kPairBarriersAt + 8 * ring.stage};
-}
-
-__device__ __forceinline__ uint32_t slice_work_address(const Ring& ring, int slice) {
-  return ring.memory + kSliceWorkAt + (ring.stage * schedule::kPanelSlices + slice) * 4;
-}
-
-/// Cells fill a stage from its end.
+/// A CTA's steps are numbered through all of its tiles; a step's number is its *turn*.
 template <int kSide>
-__device__ __forceinline__ uint32_t cell_address(const Ring& ring, uint32_t cell) {
-  return ring.data() + kPanelStageBytes - (cell + 1) * kSide * kSide * 2;
-}
+struct PanelMemory {
+  static constexpr int kLists = kPanelWarpgroups * schedule::lists_per_strip(kSide);
+  static constexpr int kInputLists = kPanelWarpgroups * schedule::lists_per_column(kSide);
+  static constexpr uint32_t kStepListBytes = (kLists + kInputLists) * sizeof(uint2);
+  static constexpr uint32_t kBarriersAt = schedule::kPanelDataBytes + kStepsInFlight * kStepListBytes;
+  static constexpr int kBarriers = 2 * kStepsInFlight + kPanelWarpgroups;
+  static_assert(kBarriersAt + 8 * kBarriers <= kPanelSharedBytes);
+
+  uint32_t ring;
+
+  __device__ static uint32_t parity(uint32_t turn) { return turn / kStepsInFlight % 2; }
+  __device__ static uint32_t barrier_offset(uint32_t turn) { return turn % kStepsInFlight * 8; }
+  [[nodiscard]] __device__ Barrier barrier(uint32_t index) const { return {ring + kBarriersAt + 8 * index}; }
+  [[nodiscard]] __device__ Barrier full(uint32_t turn) const { return barrier(turn % kStepsInFlight); }
+  /// Ends a phase when every multiplying warp of the cluster is past the step.
+  [[nodiscard]] __device__ Barrier done(uint32_t turn) const { return barrier(kStepsInFlight + turn % kStepsInFlight); }
+  [[nodiscard]] __device__ Barrier addend(int warpgroup) const { return barrier(2 * kStepsInFlight + warpgroup); }
+  [[nodiscard]] __device__ uint32_t visits(uint32_t turn, uint32_t list) const {
+    return ring + schedule::kPanelDataBytes + turn % kStepsInFlight * kStepListBytes + list * 8;
+  }
+  [[nodiscard]] __device__ uint32_t inputs(uint32_t turn, uint32_t warpgroup, uint32_t list) const {
+    return visits(turn, kLists + warpgroup * schedule::lists_per_column(kSide) + list);
+  }
+};
 
 __device__ __forceinline__ int active_warpgroups(const PanelParams& params) {
   return params.row_groups * params.strips;
@@ -54,27 +59,38 @@ __device__ __forceinline__ int strip_of(const PanelParams& params, int warpgroup
 __device__ __forceinline__ int row_group_of(const PanelParams& params, int warpgroup) {
   return warpgroup & (params.row_groups - 1);
 }
-__device__ __forceinline__ uint32_t rank_in_team(const PanelParams& params) { return blockIdx.x & (params.ranks - 1); }
+BSGEMM_PORTABLE int cluster_ctas(const PanelParams& params) { return params.ranks * params.row_ranks; }
 
-/// The output steps that one matrix takes: the output, or before it the pre-activation.
-__device__ __forceinline__ int steps_per_result(const PanelParams& params) {
-  return ceil_div(active_warpgroups(params), kResultsPerStage);
-}
-
-/// This CTA's tiles, in turn.
-struct PanelTiles {
-  uint32_t round = 0;
-  int32_t panel = 0, entry = 0, first_row = 0;
-
-  __device__ bool next(const PanelParams& params) {
-    const schedule::PanelTile tile = params.order.tile(blockIdx.x >> (params.ranks - 1), round++);
-    if (tile.team < 0) return false;
-    panel = tile.team * params.ranks + static_cast<int32_t>(rank_in_team(params));
-    entry = static_cast<int32_t>(params.row_tiles_per_entry.divide(tile.row_tile));
-    first_row = (tile.row_tile - entry * static_cast<int32_t>(params.row_tiles_per_entry.value())) * params.row_groups *
-                kStripRows;
-    return true;
-  }
+/// The lower of a pair that shares its weights may lie wholly outside the output.
+struct PanelTile {
+  int32_t entry, first_row;
+  int32_t steps;
+  int32_t field;  ///< Of its head.
 };
+
+/// Calls `body(tile)` for each of this CTA's tiles, with the member of its head that `field(head)` refers to. The lanes
+/// look up kAtOnce tiles side by side: 32, which spares the tensor cores a wait between tiles, or to save registers, 1.
+template <int kAtOnce, typename Field, typename Body>
+__device__ __forceinline__ void for_each_tile(const PanelParams& params, Field field, Body body) {
+  const auto cta = static_cast<int32_t>(blockIdx.x);
+#pragma unroll 1
+  for (uint32_t round = 0;; round += kAtOnce) {
+    const schedule::PanelTile dealt =
+        params.order.tile(cta >> (cluster_ctas(params) - 1), round + (kAtOnce > 1 ? current_lane() : 0));
+    const int count = kAtOnce > 1 ? __popc(lanes_where(dealt.team >= 0)) : static_cast<int>(dealt.team >= 0);
+    const schedule::PanelHead& head = params.heads[max(dealt.team, 0) * params.ranks + (cta & (params.ranks - 1))];
+    const int32_t row_tile =
+        static_cast<int32_t>(params.row_tiles_per_entry.remainder(dealt.row_tile)) * params.row_ranks +
+        (cta & (params.row_ranks - 1));
+    const PanelTile own{static_cast<int32_t>(params.row_tiles_per_entry.divide(dealt.row_tile)),
+                        row_tile * params.row_groups * kStripRows, __ldg(&head.steps), __ldg(&field(head))};
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+      body(PanelTile{from_lane(own.entry, i), from_lane(own.first_row, i), from_lane(own.steps, i),
+                     from_lane(own.field, i)});
+    }
+    if (count < kAtOnce) return;
+  }
+}
 
 }  // namespace bsgemm::cuda::hopper

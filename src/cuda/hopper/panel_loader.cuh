@@ -1,206 +1,246 @@
-// The panel kernel's loading warps. Each owns one stage: a lone warp needs some 400 clocks for a step's bookkeeping
-// and 50 for each copy that it issues, which is more than a sparse step takes to multiply.
+// The panel kernel's loading warps. They take the steps in rotation: a lone warp needs some 8 clocks for each
+// instruction and 50 for each copy that it issues, which adds up to more than a sparse step takes to multiply.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "cuda/fragment.cuh"
 #include "cuda/grid.cuh"
 #include "cuda/hopper/copy.cuh"
+#include "cuda/hopper/multiply.cuh"
 #include "cuda/hopper/panel_layout.cuh"
-#include "cuda/hopper/scalar_epilogue.cuh"
+#include "cuda/hopper/roles.cuh"
 
 namespace bsgemm::cuda::hopper {
 
+/// Gives each step its room in the ring. Every loading warp of a cluster keeps a copy, so none has to ask another.
+class RingSpace {
+ public:
+  /// Returns the step's offset. A step never wraps round.
+  __device__ uint32_t take(uint32_t bytes, uint32_t ring_bytes) {
+    if (end_ % kLap + bytes > ring_bytes) end_ = (end_ | (kLap - 1)) + 1;
+    if (lane_index() == turns_++ % kStepsInFlight) start_ = end_;
+    end_ += bytes;
+    return (end_ - bytes) % kLap;
+  }
+
+  [[nodiscard]] __device__ uint32_t turns() const { return turns_; }
+
+  /// The last turn that must be over before the latest step may be loaded.
+  [[nodiscard]] __device__ uint32_t turn_in_the_way() const {
+    const uint32_t in_the_way = lanes_where(end_ - start_ > kLap) & ((1U << kStepsInFlight) - 1);
+    return turns_ - 1 - kStepsInFlight + __popc(in_the_way);
+  }
+
+ private:
+  static constexpr uint32_t kLap = 1 << 18;  ///< A position is its lap times this, plus its offset.
+
+  uint32_t turns_ = 0, end_ = 0;
+  uint32_t start_ = 0U - 2 * kLap;  ///< Of one of the latest steps, in each of the first lanes.
+};
+
 template <int kSide>
 class PanelLoader {
+  using Memory = PanelMemory<kSide>;
+
  public:
-  /// 16-cells come by cp.async, which each lane reports for itself: the copy engine is slow at 32-byte lines.
-  static constexpr int kArrivals = kSide == 16 ? 33 : 1;
+  /// Each lane that writes a list. 16-cells come by cp.async, which each lane reports as well: the copy engine is slow
+  /// at such small boxes.
+  static constexpr int kArrivals = Memory::kLists + (kSide == 16 ? 32 : 0);
 
-  __device__ PanelLoader(const PanelParams& params, const Ring& own_stage) : params_(params), ring_(own_stage) {}
+  __device__ PanelLoader(const PanelParams& params, Memory memory) : params_(params), memory_(memory) {}
 
-  __device__ void run() {
-    const bool preactivation = params_.epilogue.preactivation.data != nullptr;
-    const int per_result = params_.boxed_output ? steps_per_result(params_) : 0;
-    const int output_steps = preactivation ? 2 * per_result : per_result;
-    for (int step = static_cast<int>(ring_.stage); tile_.next(params_);) {
-      const int first_step = __ldg(&params_.heads[tile_.panel].first_step);
-      const int steps = __ldg(&params_.heads[tile_.panel].steps);
-      for (; step < steps + output_steps; step += kPanelStages, ring_.parity ^= 1) {
-        if (step < steps) {
-          load_step(params_.steps[first_step + step]);
-        } else {
-          const bool is_last_result = step - steps >= output_steps - per_result;
-          store_step((step - steps) & (per_result - 1), is_last_result);
-        }
-      }
-      step -= steps + output_steps;
-    }
+  __device__ void run(int warp) {
+    for_each_tile<1>(
+        params_, [](const schedule::PanelHead& head) -> const int32_t& { return head.first_step; },
+        [&](const PanelTile& tile) BSGEMM_INLINED {
+          tile_ = tile;
+#pragma unroll 1
+          for (int step = 0; step < tile.steps; step += 32)
+            load_steps(tile.field + step, min(tile.steps - step, 32), warp);
+        });
     if constexpr (kSide == 16) await_16_byte_copies();
+    if (cluster_ctas(params_) == 1) return;
+    // See ClusterArrival.
+#pragma unroll 1
+    for (uint32_t turn = space_.turns() - kStepsInFlight; turn != space_.turns(); turn++) await_done(turn);
   }
 
  private:
   using PanelStep = schedule::PanelStep;
   using ChunkLoad = schedule::ChunkLoad;
-  static constexpr int kWords = sizeof(PanelStep) / 4;
-  static constexpr int kFirstChunkLane = offsetof(PanelStep, chunks) / 4;
   static constexpr uint32_t kCellBytes = kSide * kSide * 2;
+  static constexpr int kFirstCellLane = 32 - schedule::most_step_cells(64);
 
-  __device__ static uint32_t field(uint32_t word, size_t offset) {
-    return __shfl_sync(kAllLanes, word, static_cast<int>(offset / 4));
-  }
+  /// A lane's share of a step's words.
+  struct Words {
+    ChunkLoad chunk;
+    uint2 list, cell;
+  };
 
+  /// One lane's use of the copy engine.
+  struct Copy {
+    ChunkLoad::Route route;
+    uint32_t offset;
+    const CUtensorMap* map;
+    BoxCoordinates at;
+  };
+
+  /// A column-major chunk is two boxes for each group of rows.
+  [[nodiscard]] __device__ int box_shift() const { return params_.input_map.column_major ? params_.row_groups : 0; }
   [[nodiscard]] __device__ bool is_short() const { return tile_.first_row >= params_.short_row; }
 
-  /// Everything before this reads plan tables only, and so overlaps the stage's previous use and the previous grid.
-  __device__ void acquire_stage() {
-    if (!has_waited_) wait_for_prior_grid();
-    has_waited_ = true;
-    ring_.wait_until_empty();
-  }
+  __device__ void await_done(uint32_t turn) const { memory_.done(turn).wait(memory_.parity(turn)); }
 
-  __device__ void load_step(const PanelStep& step) {
-    const int lane = current_lane();
-    const uint32_t word = lane < kWords ? __ldg(reinterpret_cast<const uint32_t*>(&step) + lane) : 0;
-    const uint32_t* cell_words = params_.cells + field(word, offsetof(PanelStep, first_word));
-    const uint2 cell = kSide == 16 ? uint2{__ldg(cell_words + lane), __ldg(cell_words + 32 + lane)}
-                                   : __ldg(reinterpret_cast<const uint2*>(cell_words) + lane);
-    const uint32_t cells = field(word, offsetof(PanelStep, cell_count));
-    const uint32_t bytes = field(word, offsetof(PanelStep, chunk_count)) *
-                               (is_short() ? params_.short_chunk_bytes : params_.row_groups * kChunkBytes) +
-                           (kSide == 16 ? 0 : cells * kCellBytes);
-    const auto slot = static_cast<uint32_t>(lane - kFirstChunkLane);
-    const ChunkLoad chunk{slot < schedule::kStepChunks ? word : 0};
-    const bool shares = lanes_where(chunk.route() == ChunkLoad::kFromPeer || chunk.route() == ChunkLoad::kToBoth) != 0;
-
-    // Until the ring's stages are all in flight again nothing hides their latency, so the copies go first.
-    acquire_stage();
-    if (shares && lane == 0) {
-      // Counting our own arrival keeps the peer from ending a second phase before we have seen this one.
-      pair_barrier(ring_).arrive();
-      pair_barrier(ring_).arrive_at(rank_in_team(params_) ^ 1);
-    }
-    __syncwarp();
-    if (chunk.route() == ChunkLoad::kOwn) load_chunk<false>(chunk, slot);
-    __syncwarp();
-    load_cells(cell, cells);
-    if (shares) {
-      pair_barrier(ring_).wait(pair_parity_);
-      pair_parity_ ^= 1;
-      if (chunk.route() == ChunkLoad::kToBoth) load_chunk<true>(chunk, slot);
-    }
-    if (lane < schedule::kPanelSlices) store_shared(slice_work_address(ring_, lane), word);
-    __syncwarp();
-    if (lane == 0) ring_.full().arrive_expecting(bytes);
-    __syncwarp();
-  }
-
-  template <bool kToPair>
-  __device__ void load_chunk(ChunkLoad chunk, uint32_t slot) const {
-    const int boxes = params_.input_map.column_major ? 2 * params_.row_groups : 1;
+  /// This warp's share of up to 32 steps.
+  __device__ void load_steps(int first, int count, int warp) {
+    const uint2 by_lane = __ldg(reinterpret_cast<const uint2*>(params_.steps + first) + min(lane_index(), count - 1));
+    const auto step_at = [&](int i) { return PanelStep{from_lane(by_lane.x, i), from_lane(by_lane.y, i)}; };
+    const auto first_own = static_cast<int>((warp - space_.turns()) % kLoaderWarps);
+    int placed = 0;
 #pragma unroll 1
-    for (int box = 0; box < boxes; box++) {
-      const uint32_t to = ring_.data() + slot * kChunkBytes + box * kHalfBytes;
-      const BoxCorner corner{tile_.first_row + box * kHalfRows, chunk.chunk() * schedule::kChunkWidth, 0, tile_.entry};
-      const CUtensorMap& map = is_short() ? params_.short_input_map : params_.input_map.descriptor;
-      if constexpr (kToPair) {
-        load_box_to_pair(to, map, {params_.input_map, corner}, ring_.full());
-      } else {
-        load_box(to, map, {params_.input_map, corner}, ring_.full());
-      }
+    for (int own = first_own; own < count; own += kLoaderWarps) {
+      const PanelStep step = step_at(own);
+      const Words words = read_words(step);
+#pragma unroll 1
+      for (; placed < own; placed++) space_.take(step_at(placed).bytes(), params_.ring_bytes);
+      placed++;
+      load_step(step, words, space_.take(step.bytes(), params_.ring_bytes));
     }
+#pragma unroll 1
+    for (; placed < count; placed++) space_.take(step_at(placed).bytes(), params_.ring_bytes);
   }
 
-  /// `words` are this lane's share of the cells' descriptions.
-  __device__ void load_cells(uint2 words, uint32_t cells) const {
-    const uint32_t lane = lane_index();
+  [[nodiscard]] __device__ Words read_words(const PanelStep& step) const {
+    constexpr int kPerStrip = schedule::lists_per_strip(kSide);
+    const int lane = lane_index();
+    const uint2* pairs = reinterpret_cast<const uint2*>(params_.words) + step.first_pair;
+    const int list = strip_of(params_, lane / kPerStrip % kPanelWarpgroups) * kPerStrip + lane % kPerStrip;
+    const int slot = min(lane >> box_shift(), schedule::kListsAt - 1);
+    const uint2* cells = pairs + schedule::cells_at(kSide, params_.strips) / 2;
+    const auto* small_cells = reinterpret_cast<const uint32_t*>(cells) + lane;
+    return {{__ldg(reinterpret_cast<const uint32_t*>(pairs) + slot)},
+            __ldg(pairs + schedule::kListsAt / 2 + list),
+            kSide == 16 ? uint2{__ldg(small_cells), __ldg(small_cells + 32)}
+                        : __ldg(cells + max(lane - kFirstCellLane, 0))};
+  }
+
+  __device__ void load_step(const PanelStep& step, const Words& words, uint32_t offset) {
+    const uint32_t turn = space_.turns() - 1;
+    const uint32_t chunk_room = step.chunks() * params_.row_groups * kChunkBytes;
+    const uint32_t chunks_offset = offset + step.bytes() - chunk_room;
+    const uint32_t bytes = (is_short() ? step.chunks() * params_.short_chunk_bytes : chunk_room) +
+                           (kSide == 16 ? 0 : step.cells() * kCellBytes);
+    const bool is_chunk = kSide == 16 || lane_index() < kFirstCellLane;
+    const Copy copy =
+        is_chunk ? chunk_copy(words.chunk, chunks_offset) : cell_copy(words.cell, step.cells(), offset, turn);
+    const ReadyList list = make_ready(words.list, offset, chunks_offset);
+    const uint32_t in_the_way = space_.turn_in_the_way();
+    const Barrier full = memory_.full(turn);
+
+    // Everything so far reads plan tables only, and so overlaps the ring's previous use and the previous grid.
+    if (turn < kLoaderWarps) {
+      if (copy.route >= ChunkLoad::kOwn) prefetch_box(*copy.map, copy.at);
+      __syncwarp();
+      wait_for_prior_grid();
+    }
+    // A parity tells only two phases apart. The first wait shows that the second's barrier is in one of them.
+    await_done(turn - kStepsInFlight);
+    await_done(in_the_way);
+
+    if (copy.route == ChunkLoad::kToBoth) load_box_to_pair(memory_.ring + copy.offset, *copy.map, copy.at, full);
+    __syncwarp();
+    if (copy.route == ChunkLoad::kOwn) load_box(memory_.ring + copy.offset, *copy.map, copy.at, full);
+    __syncwarp();
     if constexpr (kSide == 16) {
       if (params_.weight_pitch == kSide) {
-        copy_small_cells<4>(words, cells, kSide);
+        copy_small_cells<4>(words.cell, step.cells(), offset, kSide);
       } else {
-        copy_small_cells<1>(words, cells, params_.weight_pitch);
+        copy_small_cells<1>(words.cell, step.cells(), offset, params_.weight_pitch);
       }
-      ring_.full().arrive_after_copies();
-    } else if (lane < cells) {
-      const BoxCorner corner{static_cast<int32_t>(params_.block_depth.remainder(words.y & 0xFFFF) * kSide),
-                             static_cast<int32_t>(params_.block_width.remainder(words.y >> 16) * kSide),
-                             params_.dense_weights ? 0 : static_cast<int32_t>(words.x), tile_.entry};
-      load_box(cell_address<kSide>(ring_, lane), params_.weight_map, corner, ring_.full());
+      full.arrive_after_copies();
+    }
+    if (lane_index() < Memory::kLists) {
+      const int in_strip = lane_index() % schedule::lists_per_strip(kSide);
+      const int warpgroup = lane_index() / schedule::lists_per_strip(kSide);
+      if (in_strip < schedule::lists_per_column(kSide))
+        store_shared(memory_.inputs(turn, warpgroup, in_strip), list.inputs);
+      store_shared(memory_.visits(turn, lane_index()), list.visits);
+      full.arrive_expecting(lane_index() == 0 ? bytes : 0);
     }
     __syncwarp();
+  }
+
+  [[nodiscard]] __device__ Copy chunk_copy(ChunkLoad chunk, uint32_t offset) const {
+    const int box = lane_index() & ((1 << box_shift()) - 1);
+    const BoxCorner corner{tile_.first_row + box * kHalfRows, chunk.chunk() * schedule::kChunkWidth, 0, tile_.entry};
+    return {chunk.route(),
+            offset + (lane_index() >> box_shift()) * kChunkBytes + box * kHalfBytes,
+            is_short() ? &params_.short_input_map : &params_.input_map.descriptor,
+            {params_.input_map, corner}};
+  }
+
+  /// A pair that shares its weights takes turns to load them.
+  [[nodiscard]] __device__ Copy cell_copy(uint2 words, uint32_t cells, uint32_t offset, uint32_t turn) const {
+    const uint32_t cell = lane_index() - kFirstCellLane;
+    ChunkLoad::Route route = ChunkLoad::kOwn;
+    if (params_.row_ranks > 1) route = (cell + turn + blockIdx.x) % 2 == 0 ? ChunkLoad::kToBoth : ChunkLoad::kFromPeer;
+    const BoxCorner corner{static_cast<int32_t>(params_.block_depth.remainder(words.y & 0xFFFF) * kSide),
+                           static_cast<int32_t>(params_.block_width.remainder(words.y >> 16) * kSide),
+                           params_.dense_weights ? 0 : static_cast<int32_t>(words.x), tile_.entry};
+    return {cell < cells ? route : ChunkLoad::kUnused,
+            offset + cell * kCellBytes,
+            &params_.weight_map.descriptor,
+            {params_.weight_map, corner}};
+  }
+
+  /// It works on both halves of a word at once.
+  [[nodiscard]] __device__ ReadyList make_ready(uint2 list, uint32_t offset, uint32_t chunks_offset) const {
+    constexpr uint32_t kBoth = 0x10001;
+    const int row_group = row_group_of(params_, lane_index() / schedule::lists_per_strip(kSide));
+    const uint32_t first_input = ((memory_.ring + chunks_offset + row_group * kChunkBytes) & 0x3FFFF) / 16 * kBoth;
+    const uint32_t slice =
+        params_.input_map.column_major ? SharedOperand<false>::kSliceBytes / 16 : SharedOperand<true>::kSliceBytes / 16;
+    const auto inputs = [&](uint32_t visits) {
+      return first_input + (visits & visit::kChunk * kBoth) * (kChunkBytes / 16 / schedule::kSlicesPerChunk) +
+             (visits & visit::kSlice * kBoth) * slice;
+    };
+    return {{inputs(list.x), inputs(list.y)}, {list.x + offset / 16 * kBoth, list.y + offset / 16 * kBoth}};
   }
 
   /// Eight lanes copy each cell, four of its lines at a time. Shuffles are slow while wgmma has shared memory busy,
   /// so each serves four cells, and several are in flight.
   template <uint32_t kRounds>
-  __device__ __forceinline__ void copy_small_cells(uint2 words, uint32_t cells, int32_t pitch) const {
-    const uint32_t lane = current_lane();
-    const uint32_t part = lane % 8;
+  __device__ __forceinline__ void copy_small_cells(uint2 words, uint32_t cells, uint32_t offset, int32_t pitch) const {
+    const uint32_t part = lane_index() % 8;
     const uint4* from = reinterpret_cast<const uint4*>(params_.weights + tile_.entry * params_.weight_batch_stride) +
                         part / 2 * (pitch / 8) + part % 2;
     asm("" : "+l"(from));  // Keeps it from being worked out again for each copy.
 #pragma unroll 1
-    for (uint32_t first = lane / 8; (first & ~3U) < cells; first += 4 * kRounds) {
-      uint32_t offsets[kRounds];
+    for (uint32_t done = 0; done < cells; done += 4 * kRounds) {
+      const uint32_t first = done + lane_index() / 8;
+      const uint4* sources[kRounds];
 #pragma unroll
       for (uint32_t i = 0; i < kRounds; i++) {
-        offsets[i] = __shfl_sync(kAllLanes, first < 32 ? words.x : words.y, static_cast<int>(first + 4 * i));
+        sources[i] = from + __shfl_sync(kAllLanes, done < 32 ? words.x : words.y, static_cast<int>(first + 4 * i));
       }
-      const uint32_t to = cell_address<kSide>(ring_, first) + part * 16;
+      const uint32_t to = memory_.ring + offset + first * kCellBytes + part * 16;
 #pragma unroll
       for (uint32_t i = 0; i < kRounds; i++) {
 #pragma unroll
         for (uint32_t quarter = 0; quarter < 4; quarter++) {
           // The swizzle swaps the halves of the lines in every other quarter.
-          copy_16_bytes_if(first + 4 * i < cells, (to ^ quarter % 2 * 16) + quarter * 128 - 4 * i * kCellBytes,
-                           from + offsets[i] + quarter * (pitch / 2));
+          copy_16_bytes_if(first + 4 * i < cells, (to ^ quarter % 2 * 16) + quarter * 128 + 4 * i * kCellBytes,
+                           sources[i] + quarter * (pitch / 2));
         }
       }
     }
   }
 
-  /// Lends the stage to the multiplying warps, with the addend in it if there is one, and stores what they leave.
-  __device__ void store_step(int part, bool is_last_result) {
-    // A lane for each box that a stage can hold: by warpgroup, half of the rows, and slice.
-    const int lane = current_lane();
-    const int result = lane / 8;
-    const int half = lane / 4 % 2;
-    const int slice = lane % 4;
-    const int warpgroup = part * kResultsPerStage + result;
-    const bool column_major = params_.out_map.column_major;
-    int32_t feature = -1;
-    if (result < kResultsPerStage && warpgroup < active_warpgroups(params_) && (column_major || half == 0) &&
-        (slice * schedule::kSliceWidth & (params_.box_width - 1)) == 0) {
-      feature = __ldg(&params_.heads[tile_.panel].features[strip_of(params_, warpgroup) * 4 + slice]);
-    }
-    const BoxCorner corner{tile_.first_row + row_group_of(params_, warpgroup) * kStripRows + half * kHalfRows, feature,
-                           0, tile_.entry};
-    const bool has_box = feature >= 0 && corner.row < params_.rows;
-    const int feature_bytes = 2 * (column_major ? kHalfRows : kStripRows);
-    const uint32_t box =
-        ring_.data() + result * kResultBytes + half * kHalfBytes + slice * schedule::kSliceWidth * feature_bytes;
-
-    acquire_stage();
-    const bool loads = has_box && is_last_result && read_beta(params_.epilogue) != 0;
-    const int bytes = __popc(lanes_where(loads)) * params_.box_width * feature_bytes;
-    if (lane == 0) ring_.full().arrive_expecting(bytes);
-    if constexpr (kSide == 16) ring_.full().arrive_after_copies();
-    __syncwarp();
-    if (loads) load_box(box, params_.addend_map, corner, ring_.full());
-    __syncwarp();
-    ring_.empty().wait(ring_.parity);
-    if (has_box && is_last_result) store_box(box, params_.out_map, corner);
-    if (has_box && !is_last_result) store_box(box, params_.preactivation_map, corner);
-    drain_stores();
-  }
-
   const PanelParams& params_;
-  Ring ring_;
-  PanelTiles tile_;
-  uint32_t pair_parity_ = 0;
-  bool has_waited_ = false;
+  Memory memory_;
+  PanelTile tile_{};
+  RingSpace space_;
 };
 
 }  // namespace bsgemm::cuda::hopper

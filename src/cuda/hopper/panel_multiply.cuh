@@ -16,20 +16,24 @@ namespace bsgemm::cuda::hopper {
 template <int kSide, typename Half, bool kInputSumContiguous, bool kWeightSumContiguous>
 class PanelMultiplier {
  public:
-  __device__ __forceinline__ static void run(Ring& ring, int steps, int slice, int row_group, Accumulators& sums) {
-    const uint32_t in_cell = kept(Cell::offset(kPitch, slice * kFragmentSide % kSide, 0));
+  __device__ __forceinline__ static void run(const PanelParams& params, PanelMemory<kSide> memory, uint32_t first_turn,
+                                             uint32_t last_turn, int warp, Accumulators& sums) {
+    const uint32_t cells =
+        kSide == 64 ? memory.ring : kept(memory.ring + Cell::offset(kPitch, warp * kFragmentSide % kSide, 0));
+    const ClusterArrival done(memory.done(0), cluster_ctas(params));
+    const uint32_t own_list = warp / kDepth * schedule::lists_per_column(kSide);
 #pragma unroll 1
-    for (; steps > 0; steps--) {
-      ring.wait_until_full();
-      const schedule::SliceWork work{uniform(load_shared(slice_work_address(ring, slice)))};
-      const Input input = Input::at(ring.data() + row_group * kChunkBytes, kLineBytes, kHalfBytes);
-      const uint32_t cell = cell_address<kSide>(ring, work.first_cell());
-      if constexpr (kSide == 64) {
-        multiply_whole_cells(work, cell, input, sums);
-      } else {
-        multiply_gathered_cells(work, cell + in_cell, input, sums);
+    for (uint32_t turn = first_turn; turn != last_turn; turn++) {
+      const uint32_t inputs = memory.inputs(turn, warp / 4, 0);
+      const uint32_t visits = memory.visits(turn, own_list);
+      memory.full(turn).wait(memory.parity(turn));
+      const ReadyList list = read_list(inputs, visits);
+      if (has(list, 0, visit::kMade)) {
+        multiply_list(list, cells, sums);
+        if (kSide == 16 && has(list, 3, visit::kFollowed))
+          multiply_list(read_list(inputs + 8, visits + 8), cells, sums);
       }
-      ring.release();
+      done.arrive(memory.barrier_offset(turn));
     }
   }
 
@@ -38,23 +42,48 @@ class PanelMultiplier {
   using Cell = BoxFragments<!kWeightSumContiguous>;
   static constexpr uint32_t kLineBytes = 128;
   static constexpr uint32_t kPitch = kSide * 2;
-  static constexpr uint32_t kCellBytes = kSide * kPitch;
   static constexpr int kDepth = kSide / kFragmentSide;
 
-  /// Takes the lowest bit off `visits`, and gives the activations at the depth that it stands for.
-  __device__ static Input next_depth(Input input, uint32_t& visits) {
-    const uint32_t bit = __ffs(static_cast<int>(visits)) - 1;
-    visits &= visits - 1;
-    return input.moved(bit / 4 * kChunkBytes + bit % 4 * Input::kSliceBytes);
+  __device__ static ReadyList read_list(uint32_t inputs, uint32_t visits) {
+    const auto read = [](uint32_t address) {
+      const uint2 words = load_shared_pair(address);
+      return uint2{uniform(words.x), uniform(words.y)};
+    };
+    const uint2 visit_words = read(visits);
+    return {read(inputs), visit_words};
+  }
+  __device__ static uint32_t word_of(uint2 words, int i) { return i < 2 ? words.x : words.y; }
+  __device__ static uint32_t field(const ReadyList& list, int i, uint32_t mask) {
+    return word_of(list.visits, i) & mask << i % 2 * 16;
+  }
+  __device__ static bool has(const ReadyList& list, int i, uint32_t flag) { return field(list, i, flag) != 0; }
+  __device__ static uint32_t cell_offset(const ReadyList& list, int i) {
+    return i % 2 == 0 ? field(list, i, visit::kCell) << 4 : field(list, i, visit::kCell) >> 12;
+  }
+  __device__ static Input input_of(const ReadyList& list, int i) {
+    const Input origin = Input::at(0, kLineBytes, kHalfBytes);
+    return {__byte_perm(word_of(list.inputs, i), origin.low, i % 2 == 0 ? 0x7610 : 0x7632), origin.high};
   }
 
-  __device__ static void multiply_whole_cells(schedule::SliceWork work, uint32_t cell, Input input,
-                                              Accumulators& sums) {
+  __device__ __forceinline__ static void multiply_list(const ReadyList& list, uint32_t cells, Accumulators& sums) {
+    if constexpr (kSide == 64) {
+      multiply_whole_cells(list, cells, sums);
+    } else {
+      multiply_gathered_cells<0>(list, cells, sums);
+      if constexpr (kSide == 32) {
+        if (has(list, 2, visit::kMade)) multiply_gathered_cells<2>(list, cells, sums);
+      }
+    }
+  }
+
+  __device__ __forceinline__ static void multiply_whole_cells(const ReadyList& list, uint32_t cells,
+                                                              Accumulators& sums) {
     using Weights = SharedOperand<kWeightSumContiguous>;
-#pragma unroll 1
-    for (uint32_t visits = work.visited(); visits != 0; cell -= kCellBytes) {
-      const Input right = next_depth(input, visits);
-      const Weights left = Weights::at(cell, kLineBytes, kCellBytes);
+#pragma unroll
+    for (int i = 0; i < schedule::kStepChunks; i++) {
+      if (i > 0 && !has(list, i, visit::kMade)) break;
+      const Weights left = Weights::at(cells, kLineBytes, kSide * kPitch).moved(cell_offset(list, i));
+      const Input right = input_of(list, i);
       begin_multiplies();
 #pragma unroll
       for (int k = 0; k < kDepth; k++) {
@@ -65,34 +94,30 @@ class PanelMultiplier {
     await_multiplies();
   }
 
-  /// Each warp brings the cell of its own column in registers, or zeros where only its neighbours have one.
-  __device__ static void multiply_gathered_cells(schedule::SliceWork work, uint32_t cell, Input input,
-                                                 Accumulators& sums) {
-    constexpr int kAtOnce = 4 / kDepth;  // As many as there are registers for.
-#pragma unroll 1
-    for (uint32_t visits = work.visited(); visits != 0;) {
-      HalfFragment left[kAtOnce][kDepth] = {};
-      uint32_t later = visits;
+  /// As many visits from kFirst as there are registers for. Each warp brings the cell of its own column, or zeros.
+  template <int kFirst>
+  __device__ __forceinline__ static void multiply_gathered_cells(const ReadyList& list, uint32_t cells,
+                                                                 Accumulators& sums) {
+    constexpr int kAtOnce = 4 / kDepth;
+    HalfFragment left[kAtOnce][kDepth] = {};
 #pragma unroll
-      for (auto& fragments : left) {
-        const uint32_t present = later & -later & work.present();
-        later &= later - 1;
+    for (int i = 0; i < kAtOnce; i++) {
 #pragma unroll
-        for (int k = 0; k < kDepth; k++) Cell::load_if(present, fragments[k], Cell::right(cell, kPitch, k));
-        if (present != 0) cell -= kCellBytes;
+      for (int k = 0; k < kDepth; k++) {
+        Cell::load_if(field(list, kFirst + i, visit::kPresent), left[i][k],
+                      Cell::right(cells, kPitch, k) + cell_offset(list, kFirst + i));
       }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; i++) {
-        if (i > 0 && visits == 0) break;
-        const Input right = next_depth(input, visits);
-        begin_multiplies();
-#pragma unroll
-        for (int k = 0; k < kDepth; k++)
-          multiply_wide<128, Half>(sums, left[i][k], right.moved(k * Input::kSliceBytes));
-        end_multiplies();
-      }
-      await_multiplies();
     }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      if (i > 0 && !has(list, kFirst + i, visit::kMade)) break;
+      const Input right = input_of(list, kFirst + i);
+      begin_multiplies();
+#pragma unroll
+      for (int k = 0; k < kDepth; k++) multiply_wide<128, Half>(sums, left[i][k], right.moved(k * Input::kSliceBytes));
+      end_multiplies();
+    }
+    await_multiplies();
   }
 };
 

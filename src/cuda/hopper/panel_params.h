@@ -10,7 +10,7 @@
 
 namespace bsgemm::cuda::hopper {
 
-/// A column-major chunk or result is cut into boxes of 64 rows, the longest line that can be swizzled.
+/// A result, and a column-major chunk, is cut into boxes of 64 rows, the longest line that can be swizzled.
 inline constexpr int kHalfRows = schedule::kStripRows / 2;
 inline constexpr int kHalfBytes = schedule::kChunkBytes / 2;
 
@@ -22,8 +22,9 @@ struct PanelParams {
 
   const schedule::PanelHead* heads;
   const schedule::PanelStep* steps;
-  const uint32_t* cells;
-  int32_t row_groups, strips, ranks;
+  const uint32_t* words;
+  int32_t row_groups, strips, ranks, row_ranks;
+  uint32_t ring_bytes;
   schedule::Divisor row_tiles_per_entry;
   int32_t rows, features;                ///< Of the output.
   int32_t short_row, short_chunk_bytes;  ///< A short chunk leaves the rest of its slot as it was.
@@ -37,9 +38,10 @@ struct PanelParams {
   int64_t weight_batch_stride;
   int32_t weight_pitch;
 
-  /// Whether the results leave through the ring and the copy engine, in boxes `box_width` features wide, or else
+  /// Whether the results leave through shared memory and the copy engine, in boxes `box_width` features wide, or else
   /// straight from the registers an element at a time.
   bool boxed_output;
+  bool only_rounds;  ///< Whether the output is boxed, and the epilogue does nothing.
   int32_t box_width;
   View out;
   Epilogue epilogue;

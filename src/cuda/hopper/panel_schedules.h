@@ -41,7 +41,7 @@ struct PanelSchedule {
   std::string_view variant;
   schedule::PanelCost cost;
   int box_width;
-  size_t heads = 0, steps = 0, cells = 0;  ///< Among the plan's tables.
+  size_t heads = 0, steps = 0, words = 0;  ///< Among the plan's tables.
   int32_t most_parts = 1;                  ///< If more, the panels are segments, and write slots in the workspace.
   int32_t slots = 0;
   size_t first_slots = 0;  ///< Among the plan's tables.

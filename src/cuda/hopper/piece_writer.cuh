@@ -248,7 +248,7 @@ class PieceWriter {
     for (int j = 0; j < kPieceFragments; j++) Box::store(rounded[j], next_fragment(j));
     fence_for_copy_engine();
     __syncwarp();
-    if (lane_index() == 0) store_box(next_buffer(), map, corner);
+    if (lane_index() == 0) store_box(next_buffer(), map.descriptor, {map, corner});
     end_stores();
     boxes_++;
   }

@@ -45,14 +45,17 @@ std::vector<int32_t> region_counts(int64_t slots, const schedule::RegionShape& s
     if (multiprocessors / splits < slots) counts.push_back(multiprocessors / splits);
   }
   if (most_splits > 1) counts.push_back(static_cast<int32_t>(multiprocessors / most_splits));
+  // An even number run in pairs.
+  for (int32_t& count : counts) count -= count > fewest && count > 8 ? count % 2 : 0;
   return counts;
 }
 
+bool has_aligned_lines(const View& view, int bytes = 8) {
+  return view.col_stride == 1 && reinterpret_cast<uintptr_t>(view.data) % bytes == 0 &&
+         (view.row_stride | view.block_stride | view.batch_strides[0]) % (bytes / size_of(view.dtype)) == 0;
+}
+
 FragmentStore pick_store(const View& out, const View& addend) {
-  const auto has_aligned_lines = [](const View& view) {
-    return view.col_stride == 1 && reinterpret_cast<uintptr_t>(view.data) % 8 == 0 &&
-           (view.row_stride | view.block_stride | view.batch_strides[0]) % (8 / size_of(view.dtype)) == 0;
-  };
   if (out.dtype == DType::kF32) {
     const bool addend_matches =
         addend.data == nullptr ||
@@ -122,9 +125,10 @@ class RegionKernel final : public Kernel {
     const RegionParams params{.x_map = map(product.a, geometry_.rows),
                               .dy_map = map(product.b, geometry_.cols),
                               .heads = launch.table<schedule::RegionHead>(chosen.heads),
-                              .chunks = launch.table<int32_t>(chosen.chunks),
+                              .chunks = launch.table<schedule::RegionChunk>(chosen.chunks),
                               .regions = Divisor(cost.regions),
                               .items = cost.regions * splits * entries,
+                              .ctas = cost.ctas,
                               .chunk_width = cost.shape.chunk,
                               .step_rows = rows,
                               .stages = static_cast<uint32_t>(stages(cost, rows)),
@@ -143,6 +147,7 @@ class RegionKernel final : public Kernel {
                                          .block_cols = Divisor(geometry_.block_cols),
                                          .packed = product.storage == Storage::kPacked,
                                          .store = pick_store(product.out, product.epilogue.addend),
+                                         .store_width = has_aligned_lines(product.out, 16) ? side_ / 16 : 1,
                                          .out = product.out,
                                          .gate = product.gate,
                                          .epilogue = product.epilogue,
@@ -179,7 +184,7 @@ class RegionKernel final : public Kernel {
     schedules_.resize(kept.size());
     schedule::side_by_side(kept.size(), layer.pattern.blocks(), [&](size_t i) {
       const auto& [variant, cut] = cuts[kept[i]];
-      schedule::RegionTables written = cut.write_tables();
+      schedule::RegionTables written = cut.write_tables(device_.multiprocessors);
       schedules_[i] = {variant,
                        cut.cost(),
                        tables.add(std::move(written.heads)),
@@ -193,7 +198,7 @@ class RegionKernel final : public Kernel {
   [[nodiscard]] int step_rows(const RegionCost& cost, const Product& product) const {
     const bool by_column = tiles_by_column(product.a, product.rows, geometry_.rows) ||
                            tiles_by_column(product.b, product.rows, geometry_.cols);
-    return cost.step_rows(by_column ? 2 : 4);
+    return cost.step_rows(by_column ? 2 : schedule::kRegionStages);
   }
 
   static int stages(const RegionCost& cost, int rows) {

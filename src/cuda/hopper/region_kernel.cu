@@ -38,25 +38,30 @@ __device__ void load_items(const RegionParams& params, Ring ring, int warp) {
   for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
     const WorkItem item(params, index);
     const bool has_chunk = place < item.head.chunks;
-    const int32_t feature = has_chunk ? __ldg(params.chunks + item.head.first_chunk + place) : 0;
+    const schedule::RegionChunk chunk{has_chunk ? __ldg(&params.chunks[item.head.first_chunk + place].bits) : 0};
     const uint32_t bytes = __popc(lanes_where(has_chunk)) * box_bytes;
-    const TileMap& map = place < item.head.x_chunks ? params.x_map : params.dy_map;
-    const bool column_major = place < item.head.x_chunks ? params.x_map.column_major : params.dy_map.column_major;
-    const bool batched = place < item.head.x_chunks ? params.x_map.batched : params.dy_map.batched;
+    const bool is_own = has_chunk && place >= item.head.shared_chunks;
+    const bool to_pair = place < item.head.shared_chunks && (lane_index() + warp + blockIdx.x) % 2 == 0;
+    const CUtensorMap& map = chunk.of_dy() ? params.dy_map.descriptor : params.x_map.descriptor;
+    const bool column_major = chunk.of_dy() ? params.dy_map.column_major : params.x_map.column_major;
+    const bool batched = chunk.of_dy() ? params.dy_map.batched : params.x_map.batched;
     wait_then_let_next_grid_start();
 #pragma unroll 1
     for (uint32_t step = item.first_step; step < item.first_step + item.steps; step++) {
-      const BoxCorner corner{static_cast<int32_t>(params.steps_per_entry.remainder(step)) * params.step_rows, feature,
-                             0, item.entry + static_cast<int32_t>(params.steps_per_entry.divide(step))};
+      const BoxCorner corner{static_cast<int32_t>(params.steps_per_entry.remainder(step)) * params.step_rows,
+                             chunk.feature(), 0,
+                             item.entry + static_cast<int32_t>(params.steps_per_entry.divide(step))};
       const BoxCoordinates at(column_major, batched, corner);
       ring.wait_until_empty();
-      if (lane_index() == 0) ring.full().arrive_expecting(bytes);
+      if (to_pair) load_box_to_pair(ring.data() + place * box_bytes, map, at, ring.full());
       __syncwarp();
-      if (has_chunk) load_box(ring.data() + place * box_bytes, map.descriptor, at, ring.full());
+      if (is_own) load_box(ring.data() + place * box_bytes, map, at, ring.full());
+      if (lane_index() == 0) ring.full().arrive_expecting(bytes);
       __syncwarp();
       ring.advance();
     }
   }
+  if (params.ctas > 1) ring.wait_until_all_empty();
 }
 
 /// The slots of one warp, which it may share with its warpgroup, and its own fragments of them.
@@ -70,16 +75,19 @@ struct OwnSlots {
   int count, warp;
 
   __device__ OwnSlots(const schedule::RegionHead& head, int warp) : warp(warp) {
+    // The first warps take the extra slots, which spreads those evenly over the tensor cores.
+    constexpr int kOwners = kConsumerWarps / kWarps;
     const int32_t slots = uniform(head.slots);
-    const int before = schedule::share_start(slots, warp / kWarps, kConsumerWarps / kWarps);
-    first = head.first_slot + before;
-    count = schedule::share_start(slots, warp / kWarps + 1, kConsumerWarps / kWarps) - before;
+    const int owner = warp / kWarps;
+    first = head.first_slot + owner * (slots / kOwners) + min(owner, slots % kOwners);
+    count = slots / kOwners + (owner < slots % kOwners ? 1 : 0);
   }
   [[nodiscard]] __device__ int fragments() const { return count * kOwnFragments; }
   /// The number, among all fragments, of this warp's fragment `j`.
   [[nodiscard]] __device__ int64_t fragment(int j) const {
-    return int64_t{first + j / kOwnFragments} * kFragments + warp % kWarps * kOwnFragments + j % kOwnFragments;
+    return int64_t{first} * kFragments + warp % kWarps * kOwnFragments + after_first(j);
   }
+  __device__ static int after_first(int j) { return j / kOwnFragments * kFragments + j % kOwnFragments; }
 };
 
 /// `multiply(half, x_order, dy_order, sums)` is the main loop.
@@ -100,18 +108,17 @@ __device__ __forceinline__ void compute_item(const RegionParams& params, const W
   pin(sums);
 
   if constexpr (kSide == 16) places = find_places();
-  const GradientWriter writer(target, item.entry);
-#pragma unroll 1
-  for (int j = 0; j < own.fragments(); j++) {
-    FloatFragment values;
-    pick<0, kWarpFragments>(sums, j, values);
-    if (target.partials == nullptr) {
-      writer.write(places.of_lane(j), values);
-    } else {
-      float4* partial = partial_sums(target, item.entry, item.split, own.fragment(j));
-      partial[0] = {values[0], values[1], values[2], values[3]};
-      partial[32] = {values[4], values[5], values[6], values[7]};
-    }
+  if (target.partials == nullptr) {
+    GradientWriter(target, item.entry).write_all(places, own.fragments(), sums);
+    return;
+  }
+  float4* first = partial_sums(target, item.entry, item.split, own.fragment(0));
+#pragma unroll
+  for (int j = 0; j < kWarpFragments; j++) {
+    if (j == own.fragments()) break;
+    float4* partial = first + OwnSlots<kSide>::after_first(j) * 64;
+    partial[0] = {sums[8 * j], sums[8 * j + 1], sums[8 * j + 2], sums[8 * j + 3]};
+    partial[32] = {sums[8 * j + 4], sums[8 * j + 5], sums[8 * j + 6], sums[8 * j + 7]};
   }
 }
 
@@ -123,7 +130,7 @@ __device__ __forceinline__ void compute_items(const RegionParams& params, Ring r
     const schedule::RegionSlot* slots = params.target.slots + own.first;
     wait_then_let_next_grid_start();
     if (own.count == 0) {
-      drain_stages<1>(ring, item.steps, 0, [](uint32_t, uint32_t) {}, [] {});
+      drain_stages<4>(params, ring, item.steps, [](uint32_t, uint32_t) {}, [] {});
     } else if constexpr (kSide < 64) {
       compute_item(params, item, own, [&](auto half, auto x_order, auto dy_order, Accumulators& sums) BSGEMM_INLINED {
         SmallSlotMultiplier<kSide, decltype(half), x_order, dy_order>::run(params, ring, item.steps, slots, own.count,
@@ -153,8 +160,8 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void region_kernel(const __grid
   }
   const uint32_t base = shared_base();
   const Ring ring{base, base + schedule::kRegionRingBytes, params.stages, params.stage_bytes};
-  ring.init(kLoaderWarps, kConsumerWarps);
-  publish_barriers(false);
+  ring.init(kLoaderWarps, kConsumerWarps * params.ctas);
+  publish_barriers(params.ctas > 1);
 
   Warps::take_role([&](int warp) BSGEMM_INLINED { load_items(params, ring, warp); },
                    [&](int warp) BSGEMM_INLINED { compute_items<kSide>(params, ring, warp); });
@@ -173,7 +180,9 @@ void prepare_region_kernel(int slot_side) {
 }
 
 void launch_region_kernel(int slot_side, const RegionParams& params, const DeviceTraits& device, cudaStream_t stream) {
-  const GridShape shape{std::min<unsigned>(params.items, device.multiprocessors), Warps::kThreads, kSharedBytes};
+  const auto ctas = static_cast<unsigned>(params.ctas);
+  const GridShape shape{std::min(params.items, device.multiprocessors / ctas * ctas), Warps::kThreads, kSharedBytes,
+                        ctas};
   launch_kernel(kernel_for(slot_side), shape, device, stream, params);
   if (params.target.partials != nullptr) launch_add_splits(params.target, device, stream);
 }

@@ -38,8 +38,9 @@ struct SlotOperands {
 
 /// Passes over `steps` stages. `multiply(stage address, k)` takes kSlices times 16 rows of one, from row 16 * k.
 template <int kSlices, typename Multiply, typename Finish>
-__device__ __forceinline__ void drain_stages(Ring& ring, int steps, uint32_t step_rows, Multiply multiply,
+__device__ __forceinline__ void drain_stages(const RegionParams& params, Ring& ring, int steps, Multiply multiply,
                                              Finish finish) {
+  const ClusterArrival empty(ring.first_empty(), params.ctas);
 #pragma unroll 1
   for (; steps > 0; steps--) {
     ring.wait_until_full();
@@ -48,9 +49,9 @@ __device__ __forceinline__ void drain_stages(Ring& ring, int steps, uint32_t ste
     do {
       multiply(ring.data(), k);
       k += kSlices;
-    } while (k * kFragmentSide < step_rows);
+    } while (k * kFragmentSide < params.step_rows);
     finish();
-    ring.release();
+    ring.release(empty);
   }
 }
 
@@ -116,7 +117,7 @@ struct SmallSlotMultiplier {
         if (turn + 2 < kSlots) load(s + 1, half);
       }
     };
-    drain_stages<1>(ring, steps, params.step_rows, multiply, [] {});
+    drain_stages<1>(params, ring, steps, multiply, [] {});
   }
 };
 
@@ -148,7 +149,7 @@ struct LargeSlotMultiplier {
       multiply_slot(0, stage, k);
       if (!kJoined && last.bits != first.bits) multiply_slot(1, stage, k);
     };
-    drain_stages<kSlices>(ring, steps, params.step_rows, multiply, [] { await_multiplies(); });
+    drain_stages<kSlices>(params, ring, steps, multiply, [] { await_multiplies(); });
   }
 
  private:

@@ -25,6 +25,7 @@ struct GradientTarget {
   schedule::Divisor block_rows, block_cols;
   bool packed;
   FragmentStore store;
+  int32_t store_width;  ///< With kHalfRows, the fragments that are written side by side: 1, 2 or 4.
   View out, gate;
   Epilogue epilogue;
 
@@ -39,9 +40,10 @@ struct GradientTarget {
 struct RegionParams {
   TileMap x_map, dy_map;
   const schedule::RegionHead* heads;
-  const int32_t* chunks;
+  const schedule::RegionChunk* chunks;
   schedule::Divisor regions;
   uint32_t items;
+  int32_t ctas;  ///< In a cluster: 1 or 2.
 
   int32_t chunk_width, step_rows;
   uint32_t stages, stage_bytes;

@@ -85,7 +85,12 @@ __device__ __forceinline__ bool transfer_whole(const Transfer& transfer, const P
     if (gate != 1) values.scale(from.dtype, gate);
     if (gate == 0) values = {};
   }
-  values.store(target, transfer.to.view.row_stride);
+  if (transfer.to.view.row_stride == kRunLength && __activemask() == kAllLanes &&
+      lanes_where(patch.offset != uniform(patch.offset) + int64_t{lane_index()} * WholePatch::kElements) == 0) {
+    values.store_with_warp(target);
+  } else {
+    values.store(target, transfer.to.view.row_stride);
+  }
   return true;
 }
 

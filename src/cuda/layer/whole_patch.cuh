@@ -8,11 +8,14 @@
 #include <cstdint>
 
 #include "cuda/run.cuh"
+#include "cuda/warp.cuh"
 
 namespace bsgemm::cuda {
 
 class WholePatch {
  public:
+  static constexpr int kElements = kRunLength * kRunLength;
+
   /// `corner` and `pitch` keep every line 16-byte aligned.
   __device__ __forceinline__ void load(const uint16_t* corner, int64_t pitch) {
 #pragma unroll
@@ -34,6 +37,20 @@ class WholePatch {
                    "r"(pairs_[i][2]), "r"(pairs_[i][3])
                    : "memory");
     }
+  }
+
+  /// For a whole warp whose patches are contiguous and follow one another. Eight lanes write each together, since L2
+  /// takes a whole line as fast as an eighth of one.
+  __device__ __forceinline__ void store_with_warp(uint16_t* corner) {
+#pragma unroll
+    for (int distance = 1; distance < kRunLength; distance *= 2) {
+#pragma unroll
+      for (int i = 0; i < kRunLength * kPairs; i++) {
+        const int line = i / kPairs;
+        if ((line & distance) == 0) trade(distance, pairs_[line][i % kPairs], pairs_[line + distance][i % kPairs]);
+      }
+    }
+    store(corner - lane_index() % kRunLength * (kElements - kRunLength), kElements);
   }
 
   [[nodiscard]] __device__ __forceinline__ WholePatch transposed() const {

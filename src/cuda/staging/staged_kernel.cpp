@@ -109,7 +109,10 @@ class StagedKernel final : public Kernel {
       route.staged.gate = {};
     }
     if (output_is_staged) {
-      route.out = route.layout.add_blocks(product.out, product.batch, inner_pattern().host(), DType::kF32);
+      // Rounding early is the same only if nothing is done to the sums afterwards.
+      const bool only_rounds = product.gate.data == nullptr && is_identity(product.epilogue);
+      route.out = route.layout.add_blocks(product.out, product.batch, inner_pattern().host(),
+                                          only_rounds ? product.out.dtype : DType::kF32);
       route.staged.out = route.out->view;
       route.staged.storage = Storage::kPacked;
       route.staged.gate = {};
