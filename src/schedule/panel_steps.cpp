@@ -59,6 +59,12 @@ class StepWriter {
         touched_(uses_.size() + 1) {}
 
   PanelTables write() && {
+    // Growing the table would take as long as writing it. Pages that are reserved and not used cost nothing.
+    constexpr size_t kMostReserved = size_t{1} << 24;
+    const size_t cells = grid_.lines.entries.size();
+    const size_t most_steps = std::min(cells * shape_.ranks, teams_.strips.count() * uses_.size());
+    const size_t most_words = most_steps * (cells_at(grid_.side, shape_.strips) + 1) + 2 * cells + kMostStepWords;
+    tables_.words.reserve(std::min(most_words, kMostReserved));
     for (int32_t team = 0; team < teams_.cost.teams(); team++) {
       const std::span<const int32_t> chunks = survey(team);
       pack_steps(chunks);

@@ -270,8 +270,9 @@ std::span<const RegionCut::Slot> RegionCut::region(int32_t index) const {
 }
 
 /// `places` is -1 before and after.
-std::vector<int32_t> RegionCut::chunks_of(std::span<const Slot> slots, std::vector<int32_t>& places) const {
-  std::vector<int32_t> chunks;
+void RegionCut::find_chunks(std::span<const Slot> slots, std::vector<int32_t>& places,
+                            std::vector<int32_t>& chunks) const {
+  chunks.clear();
   for (const Slot& slot : slots) {
     for (const int32_t chunk : {chunk_of(slot.row), x_chunks_ + chunk_of(slot.col)}) {
       if (std::exchange(places[chunk], 0) < 0) chunks.push_back(chunk);
@@ -279,7 +280,6 @@ std::vector<int32_t> RegionCut::chunks_of(std::span<const Slot> slots, std::vect
   }
   for (const int32_t chunk : chunks) places[chunk] = -1;
   std::ranges::sort(chunks);
-  return chunks;
 }
 
 void RegionCut::write_slots(std::span<const Slot> slots, const RegionHead& head, const std::vector<int32_t>& places,
@@ -295,7 +295,7 @@ void RegionCut::write_slots(std::span<const Slot> slots, const RegionHead& head,
   };
   std::array<int32_t, kRegionFeatures / 16 + 1> starts{};
   for (const Slot& slot : slots) starts[key(slot) + 1]++;
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::partial_sum(starts.begin(), starts.begin() + (head.chunks << chunk_shift_), starts.begin());
   for (const Slot& slot : slots) {
     const size_t place = head.first_slot + starts[key(slot)]++;
     tables.slots[place] = {static_cast<uint16_t>(position(0, slot.row) * shape_.slot),
@@ -327,11 +327,13 @@ RegionTables RegionCut::write_tables(int multiprocessors) const {
   tables.slots.resize(order_.size());
   tables.blocks.resize(order_.size() * grid_.pieces_per_side * grid_.pieces_per_side);
   std::vector<int32_t> places(x_chunks_ + dy_chunks_, -1);
+  std::array<std::vector<int32_t>, 2> needed;
+  std::vector<int32_t> chunks;
+  tables.chunks.reserve(cut_.cost.chunks);
   for (const int32_t first : launch_order(multiprocessors)) {
-    std::array<std::vector<int32_t>, 2> needed;
-    for (int rank = 0; rank < ctas_; rank++) needed[rank] = chunks_of(region(first + rank), places);
+    for (int rank = 0; rank < ctas_; rank++) find_chunks(region(first + rank), places, needed[rank]);
     for (int rank = 0; rank < ctas_; rank++) {
-      std::vector<int32_t> chunks;
+      chunks.clear();
       std::ranges::set_intersection(needed[0], needed[1], std::back_inserter(chunks));
       const auto shared = static_cast<int16_t>(chunks.size());
       std::ranges::set_difference(needed[rank], needed[1 - rank], std::back_inserter(chunks));

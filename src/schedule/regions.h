@@ -90,7 +90,7 @@ class RegionCut {
   [[nodiscard]] std::span<const Slot> region(int32_t index) const;
   [[nodiscard]] std::vector<int32_t> launch_order(int multiprocessors) const;
   /// Their numbers, ascending. Those of dy follow those of x.
-  [[nodiscard]] std::vector<int32_t> chunks_of(std::span<const Slot> slots, std::vector<int32_t>& places) const;
+  void find_chunks(std::span<const Slot> slots, std::vector<int32_t>& places, std::vector<int32_t>& chunks) const;
   void write_slots(std::span<const Slot> slots, const RegionHead& head, const std::vector<int32_t>& places,
                    RegionTables& tables) const;
   [[nodiscard]] int32_t chunk_of(int32_t slot_index) const { return slot_index >> chunk_shift_; }

@@ -41,7 +41,7 @@ struct Barrier {
 };
 
 /// Lets a warp arrive at the same barrier in each CTA of its cluster, with one instruction. An arrival at a CTA that
-/// has exited is a fault, and can lag behind a cluster barrier, so each CTA must wait for its barriers' last phases.
+/// has exited is a fault, and one can lag behind meet_cluster(), so each CTA must also wait for its last phases.
 class ClusterArrival {
  public:
   __device__ ClusterArrival(Barrier first, int ctas) : arrives_(lane_index() < ctas) {
@@ -66,11 +66,17 @@ __device__ __forceinline__ void meet_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
+/// A rendezvous of every thread in the cluster. It orders no memory. A pair ends with one, so that neither CTA exits
+/// while the other may still address it.
+__device__ __forceinline__ void meet_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
 /// Makes newly initialised barriers visible to the CTA, to its copy engine, and if asked to its cluster.
 __device__ __forceinline__ void publish_barriers(bool to_cluster) {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   __syncthreads();
-  if (to_cluster) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  if (to_cluster) meet_cluster();
 }
 
 /// One warp's position in a ring of stages.

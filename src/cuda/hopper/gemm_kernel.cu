@@ -150,6 +150,7 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void gemm_kernel(const __grid_c
       [&](int warp) BSGEMM_INLINED {
         if (warp < 4 * params.row_groups) compute_items<kCols>(params, ring, warp);
       });
+  if (params.ranks > 1) meet_cluster();
 }
 
 auto* kernel_for(int cols) {

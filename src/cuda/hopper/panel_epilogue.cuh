@@ -63,13 +63,16 @@ class PanelEpilogue {
     for (bool is_output = epilogue.preactivation.data == nullptr;; is_output = true) {
       if (is_output) activate_and_scale(sums);
       const float beta = is_output ? read_beta(epilogue) : 0;
+      const View& view = is_output ? params_.out : epilogue.preactivation;
       if (params_.boxed_output) {
         const TileMap& map = is_output ? params_.out_map : params_.preactivation_map;
         with_constants(params_.bfloat, params_.out_map.column_major, beta != 0,
                        [&](auto half, auto column_major, auto adds)
                            BSGEMM_INLINED { store_boxes<decltype(half), column_major, adds>(map, sums, beta); });
+      } else if (beta == 0 && view.col_stride == 1 && view.dtype != DType::kF32) {
+        store_rows(view, sums);
       } else {
-        store_elements(is_output ? params_.out : epilogue.preactivation, sums, beta);
+        store_elements(view, sums, beta);
       }
       if (is_output) return;
     }
@@ -137,6 +140,36 @@ class PanelEpilogue {
         values[i] = kAdds ? sums[8 * j + i] + beta * widen<Half>(fragment, i) : sums[8 * j + i];
       round_fragment<Half>(values, fragment);
       Boxes::store(fragment, address);
+    }
+  }
+
+  /// For rows that the copy engine cannot write, as with an odd number of features. The boxes turn the results round,
+  /// so that each store fills a run of a row.
+  __device__ void store_rows(const View& view, const Accumulators& sums) const {
+    const int width = params_.box_width;
+    const int in_box = warp_ * kFragmentSide & (width - 1);
+    const int columns = feature_ < 0 ? 0 : min(width, params_.features - (feature_ - in_box));
+    const uint32_t box = buffer_ + (warp_ % 4 * kFragmentSide - in_box) * kHalfRows * 2;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      with_half_type(view.dtype, [&](auto type) BSGEMM_INLINED {
+        fill_boxes<decltype(type), false, false>(sums + half * kHalfFragments * 8, 0);
+      });
+      meet_warpgroup(warp_ / 4);
+      // The warps that have columns in the box share its rows.
+      const int32_t first_row = corner(half).row;
+      const int rows = in_box < columns ? min(kHalfRows, params_.rows - first_row) : 0;
+      auto* first = static_cast<uint16_t*>(view.data) + offset_in(view, entry_, {0, first_row, feature_ - in_box});
+#pragma unroll 2
+      for (int row = in_box / kFragmentSide; row < rows; row += ceil_div(columns, kFragmentSide)) {
+#pragma unroll
+        for (int part = 0; part < 2; part++) {
+          const int col = 32 * part + lane_index();
+          if (col >= columns) continue;
+          first[row * view.row_stride + col] = load_shared_half(box + swizzled(2 * (row * width + col), 2 * width));
+        }
+      }
+      meet_warpgroup(warp_ / 4);
     }
   }
 

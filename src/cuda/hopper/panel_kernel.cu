@@ -58,6 +58,7 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void panel_kernel(const __grid_
                    [&](int consumer) BSGEMM_INLINED {
                      if (consumer < 4 * active_warpgroups(params)) compute_tiles<kSide>(params, memory, consumer);
                    });
+  if (cluster_ctas(params) > 1) meet_cluster();
 }
 
 auto* kernel_for(int side) {

@@ -165,6 +165,7 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void region_kernel(const __grid
 
   Warps::take_role([&](int warp) BSGEMM_INLINED { load_items(params, ring, warp); },
                    [&](int warp) BSGEMM_INLINED { compute_items<kSide>(params, ring, warp); });
+  if (params.ctas > 1) meet_cluster();
 }
 
 auto* kernel_for(int slot_side) {

@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreads, kCtasAt32Registers) zero_fill(const 
                 clipped(col, fill.piece_cols, geometry.cols) * fill.element_bytes);
   }
   // Later work waits for this grid only, so it must outlast the product.
-  wait_for_prior_grid();
+  if (blockIdx.x == gridDim.x - 1) wait_for_prior_grid();
 }
 
 }  // namespace
@@ -80,8 +80,8 @@ void launch_zero_fill(const Product& product, const DevicePattern& pattern, cons
   const auto down = static_cast<int32_t>(ceil_div(out.pattern.geometry.rows, kPieceRows));
   const auto across = static_cast<int32_t>(ceil_div(out.pattern.geometry.cols, piece_cols));
   const int64_t pieces = product.batch.kept_entries() * down * across;
-  const int64_t ctas = std::min<int64_t>(ceil_div(pieces, kThreads), device.multiprocessors);
-  launch_kernel(zero_fill, strided_grid(ctas, kThreads), device, stream,
+  // Short CTAs spread over the GPU. Long ones would crowd onto the few multiprocessors that the product leaves idle.
+  launch_kernel(zero_fill, strided_grid(ceil_div(pieces, kThreads), kThreads), device, stream,
                 ZeroFill{out, kept_part(product.batch), element_bytes, piece_cols, down, across, pieces});
 }
 
