@@ -151,7 +151,8 @@ PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, int64_t depth, 
   // The shortest band reads the activations at an even pace. Weights too large for L2 come from memory again for each
   // band, and then bands should be as tall as L2 allows; a table, which has no bands, must win by more.
   const PanelShape& shape = cost.shape;
-  const bool weights_stay = cost.weight_bytes <= static_cast<double>(kL2ShareBytes * shape.row_ranks * 9 / 8);
+  // A pair's tile is twice as tall, so it can afford to read somewhat larger weights again.
+  const bool weights_stay = cost.weight_bytes <= kL2ShareBytes * (shape.row_ranks > 1 ? 2.25 : 1.125);
   const int64_t band = weights_stay ? 2 / shape.row_ranks : round_up(1 + kL2ShareBytes / (2 * depth * shape.rows()), 2);
   return PanelOrder({.team_clocks = cost.team_clocks,
                      .row_tiles = row_tiles,

@@ -3,6 +3,7 @@
 #include <functional>
 #include <iterator>
 
+#include "harness/repetition.h"
 #include "kernel_table.h"
 #include "testing.h"
 
@@ -160,6 +161,28 @@ GPU_TEST("each kernel runs many more tiles than there are processors", "[kernels
       test.epilogue.bias = test.product == kForward;
       test.epilogue.addend = Addend::kRow;
     }
+  });
+}
+
+GPU_TEST("each kernel runs thousands of tiles that are batch entries", "[kernels][large]") {
+  force_each_kernel(device, [](Forced& forced) {
+    if (forced.makes_weights()) return;
+    ProductCase& test = forced.add(forced.blocks().front(), 2, 32, 32);
+    test.batch = test.weight_batch = {4500};
+    test.pattern.density = 1;
+  });
+}
+
+// A split sum ends in a burst of stores, behind which a CTA's last signal to its peer can lag.
+GPU_TEST("neither CTA of a pair exits too soon", "[kernels][split]") {
+  const ProductCase test{
+      .product = kBackwardWeights, .dtype = BSGEMM_BF16, .pattern = {3072, 768, {32, 32}, 0.25}, .m = 4096};
+  ProductTrial trial(device, test);
+  expect_no_fault(trial, [&] {
+    trial.prepare();
+    trial.run();
+    const int64_t deviations = count_deviations(trial, unguarded_bytes(trial.out()), 2000);
+    return trial.faults() + (deviations == 0 ? "" : text(" | ", deviations, " runs gave other bits"));
   });
 }
 

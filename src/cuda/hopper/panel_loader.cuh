@@ -9,35 +9,10 @@
 #include "cuda/hopper/copy.cuh"
 #include "cuda/hopper/multiply.cuh"
 #include "cuda/hopper/panel_layout.cuh"
+#include "cuda/hopper/ring_space.cuh"
 #include "cuda/hopper/roles.cuh"
 
 namespace bsgemm::cuda::hopper {
-
-/// Gives each step its room in the ring. Every loading warp of a cluster keeps a copy, so none has to ask another.
-class RingSpace {
- public:
-  /// Returns the step's offset. A step never wraps round.
-  __device__ uint32_t take(uint32_t bytes, uint32_t ring_bytes) {
-    if (end_ % kLap + bytes > ring_bytes) end_ = (end_ | (kLap - 1)) + 1;
-    if (lane_index() == turns_++ % kStepsInFlight) start_ = end_;
-    end_ += bytes;
-    return (end_ - bytes) % kLap;
-  }
-
-  [[nodiscard]] __device__ uint32_t turns() const { return turns_; }
-
-  /// The last turn that must be over before the latest step may be loaded.
-  [[nodiscard]] __device__ uint32_t turn_in_the_way() const {
-    const uint32_t in_the_way = lanes_where(end_ - start_ > kLap) & ((1U << kStepsInFlight) - 1);
-    return turns_ - 1 - kStepsInFlight + __popc(in_the_way);
-  }
-
- private:
-  static constexpr uint32_t kLap = 1 << 18;  ///< A position is its lap times this, plus its offset.
-
-  uint32_t turns_ = 0, end_ = 0;
-  uint32_t start_ = 0U - 2 * kLap;  ///< Of one of the latest steps, in each of the first lanes.
-};
 
 template <int kSide>
 class PanelLoader {
@@ -56,8 +31,9 @@ class PanelLoader {
         [&](const PanelTile& tile) BSGEMM_INLINED {
           tile_ = tile;
 #pragma unroll 1
-          for (int step = 0; step < tile.steps; step += 32)
+          for (int step = 0; step < tile.steps; step += 32) {
             load_steps(tile.field + step, min(tile.steps - step, 32), warp);
+          }
         });
     if constexpr (kSide == 16) await_16_byte_copies();
     if (cluster_ctas(params_) == 1) return;
@@ -96,10 +72,9 @@ class PanelLoader {
   __device__ void load_steps(int first, int count, int warp) {
     const uint2 by_lane = __ldg(reinterpret_cast<const uint2*>(params_.steps + first) + min(lane_index(), count - 1));
     const auto step_at = [&](int i) { return PanelStep{from_lane(by_lane.x, i), from_lane(by_lane.y, i)}; };
-    const auto first_own = static_cast<int>((warp - space_.turns()) % kLoaderWarps);
     int placed = 0;
 #pragma unroll 1
-    for (int own = first_own; own < count; own += kLoaderWarps) {
+    for (auto own = static_cast<int>((warp - space_.turns()) % kLoaderWarps); own < count; own += kLoaderWarps) {
       const PanelStep step = step_at(own);
       const Words words = read_words(step);
 #pragma unroll 1
@@ -163,8 +138,9 @@ class PanelLoader {
     if (lane_index() < Memory::kLists) {
       const int in_strip = lane_index() % schedule::lists_per_strip(kSide);
       const int warpgroup = lane_index() / schedule::lists_per_strip(kSide);
-      if (in_strip < schedule::lists_per_column(kSide))
+      if (in_strip < schedule::lists_per_column(kSide)) {
         store_shared(memory_.inputs(turn, warpgroup, in_strip), list.inputs);
+      }
       store_shared(memory_.visits(turn, lane_index()), list.visits);
       full.arrive_expecting(lane_index() == 0 ? bytes : 0);
     }
