@@ -145,6 +145,20 @@ GPU_TEST("the panel kernel splits the sums of a few tiles", "[kernels][split][sa
   expect_correct(device, cases);
 }
 
+// For racecheck: the other samples have too few steps in a CTA to use its barriers and lists again.
+GPU_TEST("the panel kernel goes round its ring many times", "[kernels][long][sample]") {
+  if (compute_capability(device) != 90) return;
+  const KernelRow row{.hint = "panel:128x512", .blocks = {{16, 16}, {32, 32}, {64, 64}}};
+  ProductCases cases;
+  Forced forced(row, kForward, cases);
+  for (const Sides block : row.blocks) {
+    ProductCase& test = forced.add(block, 100, 4096, 512);
+    test.pattern.mask = Mask::kRandom;
+    test.pattern.density = 0.25;
+  }
+  expect_correct(device, cases);
+}
+
 GPU_TEST("each kernel runs many more tiles than there are processors", "[kernels][large]") {
   force_each_kernel(device, [](Forced& forced) {
     for (const bool with_options : {false, true}) {
@@ -193,8 +207,11 @@ GPU_TEST("a small sample of each kernel", "[sample]") {
     for (size_t i = 0; i < count; i++) {
       const Sides block = forced.blocks()[i % forced.blocks().size()];
       const bool is_plain = i == 0;
-      const int64_t m = is_plain && forced.makes_weights() ? 2100 : random.pick({70, 270});
-      ProductCase& test = forced.add(block, m, is_plain && !forced.makes_weights() ? 900 : 150, 150, !is_plain);
+      // Tiny blocks take a CTA each, which would keep racecheck busy for minutes.
+      const int64_t shrink = block.rows * block.cols < 64 ? 6 : 1;
+      const int64_t m = is_plain && forced.makes_weights() ? 2100 / shrink : random.pick({70, 270});
+      const int64_t inner = is_plain && !forced.makes_weights() ? 900 : 150;
+      ProductCase& test = forced.add(block, m, inner / shrink, 150 / shrink, !is_plain);
       // The pool's memory is unwritten, so that a sanitizer can tell if a kernel reads it first.
       test.callers_workspace = false;
       if (is_plain) continue;

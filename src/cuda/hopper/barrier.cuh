@@ -26,9 +26,9 @@ struct Barrier {
   __device__ void arrive_expecting(uint32_t bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
-  /// Arrives once this thread's copy_16_bytes_if() calls have landed.
-  __device__ void arrive_after_copies() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  /// Holds the phase open until this thread's copy_16_bytes_if() calls have landed. The thread must arrive afterwards.
+  __device__ void expect_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
   /// Returns once the phase of this parity has ended. A new barrier counts as having ended an odd phase.
   __device__ void wait(uint32_t parity) const {

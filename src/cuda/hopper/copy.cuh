@@ -84,7 +84,7 @@ __device__ __forceinline__ void drain_stores() {
 /// Orders this thread's writes to shared memory before the copy engine's reads.
 __device__ __forceinline__ void fence_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/// See Barrier::arrive_after_copies().
+/// See Barrier::expect_copies().
 __device__ __forceinline__ void copy_16_bytes_if(bool wanted, uint32_t to, const void* from) {
   if (wanted) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }

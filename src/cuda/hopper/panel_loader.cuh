@@ -19,9 +19,8 @@ class PanelLoader {
   using Memory = PanelMemory<kSide>;
 
  public:
-  /// Each lane that writes a list. 16-cells come by cp.async, which each lane reports as well: the copy engine is slow
-  /// at such small boxes.
-  static constexpr int kArrivals = Memory::kLists + (kSide == 16 ? 32 : 0);
+  /// Each lane that writes a list, which with 16-cells is every lane.
+  static constexpr int kArrivals = Memory::kLists;
 
   __device__ PanelLoader(const PanelParams& params, Memory memory) : params_(params), memory_(memory) {}
 
@@ -133,7 +132,7 @@ class PanelLoader {
       } else {
         copy_small_cells<1>(words.cell, step.cells(), offset, params_.weight_pitch);
       }
-      full.arrive_after_copies();
+      full.expect_copies();
     }
     if (lane_index() < Memory::kLists) {
       const int in_strip = lane_index() % schedule::lists_per_strip(kSide);
@@ -184,8 +183,8 @@ class PanelLoader {
     return {{inputs(list.x), inputs(list.y)}, {list.x + offset / 16 * kBoth, list.y + offset / 16 * kBoth}};
   }
 
-  /// Eight lanes copy each cell, four of its lines at a time. Shuffles are slow while wgmma has shared memory busy,
-  /// so each serves four cells, and several are in flight.
+  /// By cp.async, since the copy engine is slow at such small boxes. Eight lanes copy each cell, four of its lines at a
+  /// time. Shuffles are slow while wgmma has shared memory busy, so each serves four cells, and several are in flight.
   template <uint32_t kRounds>
   __device__ __forceinline__ void copy_small_cells(uint2 words, uint32_t cells, uint32_t offset, int32_t pitch) const {
     const uint32_t part = lane_index() % 8;

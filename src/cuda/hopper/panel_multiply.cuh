@@ -33,6 +33,8 @@ class PanelMultiplier {
         if (kSide == 16 && has(list, 3, visit::kFollowed))
           multiply_list(read_list(inputs + 8, visits + 8), cells, sums);
       }
+      // The warp's arrival would be enough, but racecheck orders a lane's reads only by that lane's own.
+      memory.done(turn).arrive();
       done.arrive(memory.barrier_offset(turn));
     }
   }
