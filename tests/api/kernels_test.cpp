@@ -200,26 +200,28 @@ GPU_TEST("neither CTA of a pair exits too soon", "[kernels][split]") {
   });
 }
 
+/// The first is plain, with a long sum, and the others vary the layouts and options.
+void add_sample(Forced& forced, size_t i) {
+  Random& random = forced.random();
+  const Sides block = forced.blocks()[i % forced.blocks().size()];
+  const bool is_plain = i == 0;
+  // Tiny blocks take a CTA each, which would keep racecheck busy for minutes.
+  const int64_t shrink = block.rows * block.cols < 64 ? 6 : 1;
+  const int64_t m = is_plain && forced.makes_weights() ? 2100 / shrink : random.pick({70, 270});
+  const int64_t inner = is_plain && !forced.makes_weights() ? 900 : 150;
+  ProductCase& test = forced.add(block, m, inner / shrink, 150 / shrink, !is_plain);
+  // The pool's memory is unwritten, so that a sanitizer can tell if a kernel reads it first.
+  test.callers_workspace = false;
+  if (is_plain) return;
+  set_orders(test, (i % 2 == 0 ? 8 : 0) + (i == 1 ? 7 : random.index(8)));
+  if (i % 4 == 3) misalign_some(test, random);
+  if (i % 4 == 2) randomize_batch(test, 1, random);
+  if (i > 1) randomize_options(test, random);
+}
+
 GPU_TEST("a small sample of each kernel", "[sample]") {
   force_each_kernel(device, [](Forced& forced) {
-    Random& random = forced.random();
-    const size_t count = std::max<size_t>(forced.blocks().size(), 4);
-    for (size_t i = 0; i < count; i++) {
-      const Sides block = forced.blocks()[i % forced.blocks().size()];
-      const bool is_plain = i == 0;
-      // Tiny blocks take a CTA each, which would keep racecheck busy for minutes.
-      const int64_t shrink = block.rows * block.cols < 64 ? 6 : 1;
-      const int64_t m = is_plain && forced.makes_weights() ? 2100 / shrink : random.pick({70, 270});
-      const int64_t inner = is_plain && !forced.makes_weights() ? 900 : 150;
-      ProductCase& test = forced.add(block, m, inner / shrink, 150 / shrink, !is_plain);
-      // The pool's memory is unwritten, so that a sanitizer can tell if a kernel reads it first.
-      test.callers_workspace = false;
-      if (is_plain) continue;
-      set_orders(test, (i % 2 == 0 ? 8 : 0) + (i == 1 ? 7 : random.index(8)));
-      if (i % 4 == 3) misalign_some(test, random);
-      if (i % 4 == 2) randomize_batch(test, 1, random);
-      if (i > 1) randomize_options(test, random);
-    }
+    for (size_t i = 0; i < std::max<size_t>(forced.blocks().size(), 4); i++) add_sample(forced, i);
   });
 }
 
