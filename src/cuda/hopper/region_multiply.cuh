@@ -49,7 +49,7 @@ __device__ __forceinline__ void drain_stages(const RegionParams& params, Ring& r
     do {
       multiply(ring.data(), k);
       k += kSlices;
-    } while (k * kFragmentSide < params.step_rows);
+    } while (k * kFragmentSide < static_cast<uint32_t>(params.step_rows));
     finish();
     ring.release(empty);
   }
