@@ -59,7 +59,8 @@ double tile_clocks(const PanelLoad& load, int team_chunks, int side, int box_wid
   const double fitting = shape.step_bytes() / (chunk_bytes + weight_bytes / std::max(load.chunks, 1.0)) - 0.13;
   const double steps = chunks / std::clamp<double>(fitting, 1, kStepChunks);
   const double step_bytes = std::max<double>((chunks * chunk_bytes + weight_bytes) / std::max(steps, 1.0), kChunkBytes);
-  const double in_flight = std::min<double>(shape.ring_bytes() / step_bytes - 0.5, kStepsInFlight);
+  // Footprints undercount the chunks of a very long sum, whose steps would then seem larger than any can be.
+  const double in_flight = std::clamp<double>(shape.ring_bytes() / step_bytes - 0.5, 3, kStepsInFlight);
 
   const double tensor_cores = load.visits * visit_clocks(side) * shape.row_groups;
   const double one_warpgroup = load.most_visits * visit_clocks(side) + steps * kStepClocks;

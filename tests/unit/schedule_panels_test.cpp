@@ -191,6 +191,23 @@ TEST_CASE("a heavy team's workers are spared the light tiles", "[schedule]") {
   CHECK(follow(order_tiles(cost, 32, 4096, 132), cost, 32) == 5000);
 }
 
+TEST_CASE("a tile's cost grows with its sum, past the depth at which footprints fold", "[schedule]") {
+  const auto clocks_per_block = [](int32_t block_rows, const PanelShape& shape) {
+    const std::vector<uint8_t> full(static_cast<size_t>(block_rows) * 4, 1);
+    const Pattern pattern = Pattern::from_mask({int64_t{block_rows} * 64, 256, 64, 64}, full.data());
+    const Strips strips = form_strips(cut_into_cells(pattern, Axis::kColumns, Padding::kDropped));
+    return form_teams(strips, 64, {&shape, 1}).front().cost.team_clocks.front() / block_rows;
+  };
+  for (const PanelShape shape : {PanelShape{1, 4}, {1, 4, 1, 2}, {1, 3}, {2, 2}}) {
+    for (const int32_t block_rows : {10240, 11776, 16384}) {
+      CAPTURE(shape.rows(), shape.cols(), block_rows);
+      const double ratio = clocks_per_block(block_rows, shape) / clocks_per_block(1024, shape);
+      CHECK(ratio > 0.7);
+      CHECK(ratio < 1.1);
+    }
+  }
+}
+
 TEST_CASE("columns with the same pattern share a strip", "[schedule]") {
   // Column c has the rows r with r % 8 == c % 8, so adjacent columns have nothing in common.
   std::vector<BlockPosition> positions;
