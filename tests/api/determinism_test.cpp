@@ -131,7 +131,7 @@ void check_two_streams(int32_t device, const ProductCase& test, int64_t runs) {
     const Bytes expected = unguarded_bytes(first.out());
     auto other = std::async(std::launch::async, [&] { return count_deviations(second, expected, runs); });
     const int64_t deviations = count_deviations(first, expected, runs) + other.get();
-    return first.faults() + (deviations == 0 ? "" : text(" | ", deviations, " runs gave other bits"));
+    return first.faults() + deviation_fault(deviations);
   });
 }
 

@@ -196,7 +196,7 @@ GPU_TEST("neither CTA of a pair exits too soon", "[kernels][split]") {
     trial.prepare();
     trial.run();
     const int64_t deviations = count_deviations(trial, unguarded_bytes(trial.out()), 2000);
-    return trial.faults() + (deviations == 0 ? "" : text(" | ", deviations, " runs gave other bits"));
+    return trial.faults() + deviation_fault(deviations);
   });
 }
 

@@ -71,10 +71,7 @@ class Load {
           std::launch::async, [&] { return count_deviations(trial, unguarded_bytes(trial.out()), calls / kThreads); }));
     }
     for (size_t i = 0; i < trials_.size(); i++) {
-      expect_no_fault(trials_[i], [&] {
-        const int64_t count = deviations[i].get();
-        return count == 0 ? "" : text(" | ", count, " runs gave other bits");
-      });
+      expect_no_fault(trials_[i], [&] { return deviation_fault(deviations[i].get()); });
     }
     done = true;
     churn.get();

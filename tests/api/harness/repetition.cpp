@@ -1,5 +1,7 @@
 #include "harness/repetition.h"
 
+#include "harness/text.h"
+
 namespace api_test {
 
 Bytes unguarded_bytes(const Tensor& tensor) {
@@ -25,6 +27,10 @@ int64_t count_deviations(Trial& trial, const Bytes& expected, int64_t runs) {
     for (size_t run = 0; run < kRunsPerWait; run++) deviations += history.read(run * size, size) == expected ? 0 : 1;
   }
   return deviations;
+}
+
+std::string deviation_fault(int64_t deviations) {
+  return deviations == 0 ? "" : text(" | ", deviations, " runs gave other bits");
 }
 
 }  // namespace api_test
