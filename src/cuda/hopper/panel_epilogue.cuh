@@ -91,10 +91,11 @@ class PanelEpilogue {
     return {first_row_ + half * kHalfRows, feature_, 0, entry_};
   }
 
+  /// Of this warp's first feature.
+  [[nodiscard]] __device__ int place_in_box() const { return warp_ * kFragmentSide & (params_.box_width - 1); }
+
   /// Whether this warp is the first of a box, and so the one to copy it.
-  [[nodiscard]] __device__ bool has_box() const {
-    return feature_ >= 0 && (warp_ * kFragmentSide & (params_.box_width - 1)) == 0;
-  }
+  [[nodiscard]] __device__ bool has_box() const { return feature_ >= 0 && place_in_box() == 0; }
 
   /// Half of the rows at a time. The copy engine takes them from the warpgroup's buffer while the warpgroup goes on.
   template <typename Half, bool kColumnMajor, bool kAdds>
@@ -147,7 +148,7 @@ class PanelEpilogue {
   /// so that each store fills a run of a row.
   __device__ void store_rows(const View& view, const Accumulators& sums) const {
     const int width = params_.box_width;
-    const int in_box = warp_ * kFragmentSide & (width - 1);
+    const int in_box = place_in_box();
     const int columns = feature_ < 0 ? 0 : min(width, params_.features - (feature_ - in_box));
     const uint32_t box = buffer_ + (warp_ % 4 * kFragmentSide - in_box) * kHalfRows * 2;
 #pragma unroll
