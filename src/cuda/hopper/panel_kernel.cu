@@ -47,7 +47,7 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void panel_kernel(const __grid_
   // A warp would initialise its lanes' barriers one after another.
   static_assert(PanelMemory<kSide>::kBarriers * 32 == Warps::kThreads);
   if (lane_index() == 0) {
-    const uint32_t done_arrivals = 4 * active_warpgroups(params) * (cluster_ctas(params) + (kSide == 16 ? 32 : 0));
+    const uint32_t done_arrivals = 4 * active_warpgroups(params) * (32 + cluster_ctas(params));
     const uint32_t ring_arrivals = warp < kStepsInFlight ? PanelLoader<kSide>::kArrivals : done_arrivals;
     memory.barrier(warp).init(warp < 2 * kStepsInFlight ? ring_arrivals : 4);
   }

@@ -39,7 +39,7 @@ struct PanelMemory {
   __device__ static uint32_t barrier_offset(uint32_t turn) { return turn % kStepsInFlight * 8; }
   [[nodiscard]] __device__ Barrier barrier(uint32_t index) const { return {ring + kBarriersAt + 8 * index}; }
   [[nodiscard]] __device__ Barrier full(uint32_t turn) const { return barrier(turn % kStepsInFlight); }
-  /// Ends a phase when every multiplying warp of the cluster is past the step; with 16-cells, each lane arrives too.
+  /// Ends a phase when every multiplying warp of the cluster, and each of their lanes in this CTA, is past the step.
   [[nodiscard]] __device__ Barrier done(uint32_t turn) const { return barrier(kStepsInFlight + turn % kStepsInFlight); }
   [[nodiscard]] __device__ Barrier addend(int warpgroup) const { return barrier(2 * kStepsInFlight + warpgroup); }
   [[nodiscard]] __device__ uint32_t visits(uint32_t turn, uint32_t list) const {

@@ -34,7 +34,7 @@ class PanelMultiplier {
           multiply_list(read_list(inputs + 8, visits + 8), cells, sums);
       }
       // The warp's arrival would be enough, but racecheck orders a lane's reads only by that lane's own.
-      if constexpr (kSide == 16) memory.done(turn).arrive();
+      memory.done(turn).arrive();
       done.arrive(memory.barrier_offset(turn));
     }
   }
