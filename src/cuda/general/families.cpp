@@ -121,6 +121,7 @@ void launch_tiles(const Arithmetic& arithmetic, TiledProduct work, const Strips&
   const TileShape& shape = arithmetic.shapes[shape_index];
   Product& product = work.product;
   work.out_column_major = is_column_major(product.out);
+  work.only_rounds = is_identity(product.epilogue);
   work.entry_terms = arithmetic.is_staged ? round_up(product.rows, kSliceTerms) : product.rows;
   work.tiles_down = static_cast<int32_t>(ceil_div(strips.rows, shape.rows));
   work.tiles_across = static_cast<int32_t>(ceil_div(strips.cols, shape.cols));

@@ -40,45 +40,57 @@ class MmaEngine : WarpGrid<kMmaShapes, kShape> {
 
   /// Each round starts the copies of one step, and multiplies the one that was started kMmaStages - 1 rounds before.
   __device__ __forceinline__ void accumulate(const TiledProduct& work, Sums& sums) {
-    const SlabA a(work.product.a, work.a);
-    const SlabB b(work.product.b, work.b);
+    const SlabA a(work.product.a, work.a, tile_.live_rows);
+    const SlabB b(work.product.b, work.b, tile_.live_cols);
     const int64_t terms = tile_.terms;
-    const auto memory = static_cast<uint32_t>(__cvta_generic_to_shared(memory_.stages));
+    const auto memory = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory_.stages)));
+    const uint32_t left = SlabA::template fragment_at<false>(work.a, Grid::warp_row(), Grid::share() * kShareDepth);
+    const uint32_t right = SlabB::template fragment_at<true>(work.b, Grid::warp_col(), Grid::share() * kShareDepth);
     uint32_t stage = 0;
 #pragma unroll 1
     for (int64_t next = 0; next < terms + (kMmaStages - 1) * kDepth; next += kDepth) {
       const uint32_t slot = static_cast<uint32_t>(next) / kSliceTerms % kListed;
       if (slot % kThreads == 0) {
         const Term<float> term = term_of(work, tile_, next + int64_t{threadIdx.x} * kSliceTerms);
-        slices_[slot + threadIdx.x] = {term.a, term.b, min(term.even_terms, kSliceTerms)};
+        slices_[slot + threadIdx.x] =
+            term.a == kNoTerm ? Slice{} : Slice{term.a, term.b, min(term.even_terms, kSliceTerms)};
       }
       asm volatile("cp.async.wait_group %0;" ::"n"(kMmaStages - 2) : "memory");
       __syncthreads();
       if (next < terms) {
-        a.fetch(memory + stage * kStageBytes, slices_ + slot, &Slice::a, tile_.live_rows);
-        b.fetch(memory + stage * kStageBytes + SlabA::kBytes, slices_ + slot, &Slice::b, tile_.live_cols);
+        a.fetch(memory + stage * kStageBytes, slices_ + slot, &Slice::a);
+        b.fetch(memory + stage * kStageBytes + SlabA::kBytes, slices_ + slot, &Slice::b);
       }
       asm volatile("cp.async.commit_group;" ::: "memory");
       stage = stage + 1 == kMmaStages ? 0 : stage + 1;
-      if (next >= (kMmaStages - 1) * kDepth) multiply(work, a, b, memory + stage * kStageBytes, sums);
+      if (next < (kMmaStages - 1) * kDepth) continue;
+      const uint32_t at = memory + stage * kStageBytes;
+      with_constants(work.product.a.dtype == DType::kBF16, work.a.terms_adjacent, work.b.terms_adjacent,
+                     [&](auto half, auto a_order, auto b_order) BSGEMM_INLINED {
+                       multiply<decltype(half), a_order, b_order>(at + left, at + SlabA::kBytes + right, sums);
+                     });
     }
   }
 
-  __device__ __forceinline__ static void multiply(const TiledProduct& work, const SlabA& a, const SlabB& b,
-                                                  uint32_t stage, Sums& sums) {
+  /// Each slice's fragments are loaded before the one ahead of it is multiplied.
+  template <typename Half, bool kATermsAdjacent, bool kBTermsAdjacent>
+  __device__ __forceinline__ static void multiply(uint32_t first_left, uint32_t first_right, Sums& sums) {
     constexpr int kDown = kWarpRows / kFragmentSide, kAcross = kWarpCols / kFragmentSide;
-    with_half_type(work.product.a.dtype, [&](auto half) BSGEMM_INLINED {
+    constexpr int kSlices = kShareDepth / kSliceTerms;
+    HalfFragment left[2][kDown], right[2][kAcross];
 #pragma unroll
-      for (int k = 0; k < kShareDepth; k += kSliceTerms) {
-        HalfFragment left[kDown], right[kAcross];
-        a.template load<false>(left, stage, Grid::warp_row(), Grid::share() * kShareDepth + k);
-        b.template load<true>(right, stage + SlabA::kBytes, Grid::warp_col(), Grid::share() * kShareDepth + k);
-#pragma unroll
-        for (int n = 0; n < kDown * kAcross; n++) {
-          multiply_16<decltype(half)>(sums[n / kAcross][n % kAcross], left[n / kAcross], right[n % kAcross]);
-        }
+    for (int k = 0; k <= kSlices; k++) {
+      if (k < kSlices) {
+        SlabA::template load<kATermsAdjacent>(left[k % 2], first_left, k * kSliceTerms);
+        SlabB::template load<kBTermsAdjacent>(right[k % 2], first_right, k * kSliceTerms);
       }
-    });
+      if (k == 0) continue;
+#pragma unroll
+      for (int n = 0; n < kDown * kAcross; n++) {
+        multiply_16<Half>(sums[n / kAcross][n % kAcross], left[(k - 1) % 2][n / kAcross],
+                          right[(k - 1) % 2][n % kAcross]);
+      }
+    }
   }
 
   /// In the output's order.
@@ -106,29 +118,47 @@ class MmaEngine : WarpGrid<kMmaShapes, kShape> {
     const int along = static_cast<int>(threadIdx.x) * kRunLength & (length - 1);
     const RunPart part{0, min((turned ? tile_.rows : tile_.cols) - along, kRunLength)};
     const int live = (turned ? tile_.live_rows : tile_.live_cols) - along;
-    const RunWriter writer(work.product.out, work.product.epilogue);
+    const View& out = work.product.out;
     if (part.last <= 0) return;
-#pragma unroll 1
-    for (int line = static_cast<int>(threadIdx.x) * kRunLength / length; line < lines;
-         line += kThreads * kRunLength / length) {
-      Run<float> values;
-#pragma unroll
-      for (const auto& share : memory_.sums) {
-        const Run<float> run = load_whole_run(share + line * (length + kSumsPadding) + along);
-#pragma unroll
-        for (int i = 0; i < kRunLength; i++) values.at[i] += run.at[i];
-      }
-      // Padding was multiplied by zero, which an infinity in the other operand turns into NaN.
-#pragma unroll
-      for (int i = 0; i < kRunLength; i++)
-        values.at[i] = line < live_lines && i < live ? values.at[i] * tile_.scale : 0;
+    const auto offset_in = [&](const View& view, int line) {
       const Place place{tile_.block, (turned ? tile_.col : tile_.row) + line, (turned ? tile_.row : tile_.col) + along};
-      writer.write([&](const View& view) { return tile_.entry * view.batch_strides[0] + place_offset(view, place); },
-                   part, values);
+      return tile_.entry * view.batch_strides[0] + place_offset(view, place);
+    };
+    const auto for_each_run = [&, scale = tile_.scale](auto visit) BSGEMM_INLINED {
+#pragma unroll 1
+      for (int line = static_cast<int>(threadIdx.x) * kRunLength / length; line < lines;
+           line += kThreads * kRunLength / length) {
+        Run<float> values = add_shares(line * (length + kSumsPadding) + along);
+        // Padding was multiplied by zero, which an infinity in the other operand turns into NaN.
+#pragma unroll
+        for (int i = 0; i < kRunLength; i++) values.at[i] = line < live_lines && i < live ? values.at[i] * scale : 0;
+        visit(line, values);
+      }
+    };
+    if (work.only_rounds) {
+      for_each_run([&, first = offset_in(out, 0)](int line, const Run<float>& values) {
+        store_run(out, first + line * out.row_stride, part, values);
+      });
+      return;
     }
+    const RunWriter writer(out, work.product.epilogue);
+    for_each_run([&](int line, const Run<float>& values) {
+      writer.write([&](const View& view) { return offset_in(view, line); }, part, values);
+    });
   }
 
-  union alignas(16) {
+  [[nodiscard]] __device__ __forceinline__ Run<float> add_shares(int at) const {
+    Run<float> values = load_whole_run(memory_.sums[0] + at);
+#pragma unroll
+    for (int share = 1; share < kShares; share++) {
+      const Run<float> run = load_whole_run(memory_.sums[share] + at);
+#pragma unroll
+      for (int i = 0; i < kRunLength; i++) values.at[i] += run.at[i];
+    }
+    return values;
+  }
+
+  union alignas(128) {
     char stages[kMmaStages * kStageBytes];
     float sums[kShares][kShareSums];
   } memory_;
@@ -136,8 +166,16 @@ class MmaEngine : WarpGrid<kMmaShapes, kShape> {
   Tile<float> tile_;
 };
 
+/// As many as its sums leave registers for.
+constexpr int ctas_at_once(const TileShape& shape) {
+  const int sums = shape.warp_rows * shape.warp_cols / 32;
+  if (sums <= 32) return 4;
+  return sums <= 64 ? 3 : 2;
+}
+
 template <int kShape>
-__global__ void __launch_bounds__(kThreads, 2) mma_product(const __grid_constant__ TiledProduct work) {
+__global__ void __launch_bounds__(kThreads, ctas_at_once(kMmaShapes[kShape]))
+    mma_product(const __grid_constant__ TiledProduct work) {
   auto& engine = in_shared_memory<MmaEngine<kShape>>();
   wait_then_let_next_grid_start();
   for (int64_t index = blockIdx.x; index < work.tiles; index += gridDim.x) engine.run(work, index);

@@ -1,11 +1,11 @@
 // One step of a 16-bit operand in shared memory, in the order that it has in global memory.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "cuda/fragment.cuh"
 #include "cuda/general/mma.h"
+#include "cuda/with_constants.cuh"
 
 namespace bsgemm::cuda::general {
 
@@ -15,72 +15,102 @@ struct Slice {
   int terms;
 };
 
-/// Each line is padded by 16 bytes, which spreads the lines of a fragment over the banks.
+/// Its lines are swizzled, not padded: a copy to an address that is out of line with its source reads each sector
+/// twice. A thread copies *pieces* of 16 bytes from evenly spaced lines of one slice, so that a step costs it one
+/// look-up.
 template <int kSide, int kDepth>
 class MmaSlab {
  public:
-  static constexpr int kBytes = std::max(kSide * (2 * kDepth + 16), kDepth * (2 * kSide + 16));
+  static constexpr int kBytes = 2 * kSide * kDepth;
 
-  __device__ MmaSlab(const View& view, const OperandOrder& order)
-      : data_(static_cast<const uint16_t*>(view.data)), order_(order) {}
-
-  /// Starts the copies of a step's slices. Only the first `live` rows or columns are read; the rest are zero.
-  __device__ __forceinline__ void fetch(uint32_t slab, const Slice* slices, int64_t Slice::* offset, int live) const {
-    if (order_.terms_adjacent) {
-      fetch_as<true>(slab, slices, offset, live);
-    } else {
-      fetch_as<false>(slab, slices, offset, live);
-    }
+  /// Only the first `live` rows or columns are read; the rest are zero.
+  __device__ MmaSlab(const View& view, const OperandOrder& order, int live) : terms_adjacent_(order.terms_adjacent) {
+    with_constant(terms_adjacent_, [&](auto terms_adjacent) BSGEMM_INLINED {
+      using Own = Pieces<terms_adjacent>;
+      const int64_t line_stride = terms_adjacent ? order.side_stride : order.term_stride;
+      slice_ = Own::term() / kSliceTerms;
+      term_in_slice_ = Own::term() % kSliceTerms;
+      sides_left_ = live - Own::side();
+      from_ = static_cast<const uint16_t*>(view.data) + (terms_adjacent ? Own::side() * line_stride + term_in_slice_
+                                                                        : term_in_slice_ * line_stride + Own::side());
+      from_step_ = Own::kLineStep * line_stride;
+      to_ = offset(terms_adjacent, Own::side(), Own::term());
+    });
   }
 
-  /// The fragments from `side` on at one slice. kRight gives them in the order of mma.sync's right operand.
-  template <bool kRight, int kCount>
-  __device__ __forceinline__ void load(HalfFragment (&fragments)[kCount], uint32_t slab, int side, int term) const {
+  /// Starts the copies of a step's slices.
+  __device__ __forceinline__ void fetch(uint32_t slab, const Slice* slices, int64_t Slice::* origin) const {
+    const int terms_left = slices[slice_].terms - term_in_slice_;
+    const uint16_t* from = from_ + slices[slice_].*origin;
+    with_constant(terms_adjacent_, [&](auto terms_adjacent) BSGEMM_INLINED {
+      using Own = Pieces<terms_adjacent>;
+      if (!Own::exist()) return;
+      const int lines_left = terms_adjacent ? sides_left_ : terms_left;
+      const int bytes = 2 * min(max(terms_adjacent ? terms_left : sides_left_, 0), kPieceElements);
+#pragma unroll
+      for (int line = 0; line < Own::kLines; line += Own::kLineStep, from += from_step_) {
+        const uint32_t to = moved(slab + to_, terms_adjacent ? offset(true, line, 0) : offset(false, 0, line));
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(line < lines_left ? bytes : 0));
+      }
+    });
+  }
+
+  /// This lane's address for the fragment at `side` and `term`. kRight gives it in the order of mma.sync's right
+  /// operand.
+  template <bool kRight>
+  __device__ static uint32_t fragment_at(const OperandOrder& order, int side, int term) {
     const int lane = lane_index();
     side += (kRight ? lane / 16 : lane / 8 % 2) * 8;
     term += (kRight ? lane / 8 % 2 : lane / 16) * 8;
-    if (order_.terms_adjacent) {
-      const uint32_t first = slab + (side + lane % 8) * pitch(true) + 2 * term;
+    return kept(order.terms_adjacent ? offset(true, side + lane % 8, term) : offset(false, side, term + lane % 8));
+  }
+
+  /// The fragments from `first` on, `term` further down the sum.
+  template <bool kTermsAdjacent, int kCount>
+  __device__ __forceinline__ static void load(HalfFragment (&fragments)[kCount], uint32_t first, int term) {
 #pragma unroll
-      for (int i = 0; i < kCount; i++) BoxFragments<false>::load(fragments[i], first + i * 16 * pitch(true));
-    } else {
-      const uint32_t first = slab + (term + lane % 8) * pitch(false) + 2 * side;
-#pragma unroll
-      for (int i = 0; i < kCount; i++) BoxFragments<true>::load(fragments[i], first + i * 32);
+    for (int i = 0; i < kCount; i++) {
+      BoxFragments<!kTermsAdjacent>::load(fragments[i], moved(first, offset(kTermsAdjacent, i * kFragmentSide, term)));
     }
   }
 
  private:
   static constexpr int kPieceElements = 8;
-  static constexpr int kPieces = kSide * kDepth / kPieceElements;
+  static constexpr uint32_t kLongestPitch = 128;
 
-  __device__ static constexpr int pitch(bool terms_adjacent) { return 2 * (terms_adjacent ? kDepth : kSide) + 16; }
-
-  template <bool kTermsAdjacent>
-  __device__ __forceinline__ void fetch_as(uint32_t slab, const Slice* slices, int64_t Slice::* offset,
-                                           int live) const {
-    constexpr int kLinePieces = (kTermsAdjacent ? kDepth : kSide) / kPieceElements;
-    if (kPieces < kThreads && threadIdx.x >= kPieces) return;
-    const int along = static_cast<int>(threadIdx.x % kLinePieces) * kPieceElements;
-#pragma unroll
-    for (int i = 0; i < ceil_div(kPieces, kThreads); i++) {
-      const int line = static_cast<int>(threadIdx.x / kLinePieces) + i * (kThreads / kLinePieces);
-      const int term = kTermsAdjacent ? along : line, side = kTermsAdjacent ? line : along;
-      const Slice slice = slices[term / kSliceTerms];
-      const int terms_left = slice.terms - term % kSliceTerms, sides_left = live - side;
-      const int left_in_line = kTermsAdjacent ? terms_left : sides_left;
-      const int elements = min(terms_left, sides_left) > 0 ? left_in_line : 0;
-      const int64_t in_slice = kTermsAdjacent ? term % kSliceTerms + side * order_.side_stride
-                                              : term % kSliceTerms * order_.term_stride + side;
-      // Only barriers order it, so that the compiler can read all the slices first.
-      asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(slab + line * pitch(kTermsAdjacent) + 2 * along),
-          "l"(elements > 0 ? data_ + slice.*offset + in_slice : data_), "r"(2 * min(elements, kPieceElements)));
-    }
+  /// Longer lines are cut into boxes.
+  __device__ static uint32_t offset(bool terms_adjacent, uint32_t side, uint32_t term) {
+    const uint32_t pitch = min(2U * (terms_adjacent ? kDepth : kSide), kLongestPitch);
+    const uint32_t line = terms_adjacent ? side : term, along = 2 * (terms_adjacent ? term : side);
+    return swizzled((along / pitch * (terms_adjacent ? kSide : kDepth) + line) * pitch + along % pitch, pitch);
+  }
+  /// The sum of two places whose coordinates have no bit in common.
+  __device__ static uint32_t moved(uint32_t address, uint32_t by) {
+    return (address ^ by % kLongestPitch) + by / kLongestPitch * kLongestPitch;
   }
 
-  const uint16_t* data_;
-  OperandOrder order_;
+  /// Where this thread's first piece lies in the slab. If lines are terms, each slice has a crew of threads.
+  template <bool kTermsAdjacent>
+  struct Pieces {
+    static constexpr unsigned kCrew = kTermsAdjacent ? kThreads : kThreads * kSliceTerms / kDepth;
+    static constexpr unsigned kInLine = (kTermsAdjacent ? kDepth : kSide) / kPieceElements;
+    static constexpr int kLines = kTermsAdjacent ? kSide : kSliceTerms, kLineStep = kCrew / kInLine;
+
+    __device__ static int along() { return static_cast<int>(threadIdx.x % kInLine) * kPieceElements; }
+    __device__ static int line() { return static_cast<int>(threadIdx.x % kCrew / kInLine); }
+    __device__ static bool exist() { return kLineStep <= kLines || line() < kLines; }
+    __device__ static int side() { return kTermsAdjacent ? line() : along(); }
+    __device__ static int term() {
+      return kTermsAdjacent ? along() : static_cast<int>(threadIdx.x / kCrew) * kSliceTerms + line() % kSliceTerms;
+    }
+  };
+
+  bool terms_adjacent_;
+  int slice_ = 0, term_in_slice_ = 0, sides_left_ = 0;
+  const uint16_t* from_ = nullptr;
+  int64_t from_step_ = 0;
+  uint32_t to_ = 0;
 };
 
 }  // namespace bsgemm::cuda::general

@@ -38,7 +38,7 @@ template <typename Engine>
 __device__ __forceinline__ Engine& in_shared_memory() {
   static_assert(sizeof(Engine) <= size_t{99} * 1024, "the most that a CTA has on sm_86, sm_89 and sm_120");
   // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
-  extern __shared__ uint4 engine_memory[];
+  extern __shared__ __align__(128) uint4 engine_memory[];
   return *reinterpret_cast<Engine*>(engine_memory);
 }
 

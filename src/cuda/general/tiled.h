@@ -53,7 +53,8 @@ struct TiledProduct {
   bool dense = false;
   OperandOrder a{}, b{};
   bool out_column_major = false;
-  int64_t entry_terms = 0;  ///< Of backward_weights, in each summed entry: its rows, and any padding after them.
+  bool only_rounds = false;  ///< Whether the epilogue does nothing.
+  int64_t entry_terms = 0;   ///< Of backward_weights, in each summed entry: its rows, and any padding after them.
   int32_t tiles_down = 0, tiles_across = 0;  ///< In one block column of y, one block of dW, or one dense output.
   int64_t tiles = 0;
 };
