@@ -21,9 +21,6 @@ constexpr int64_t kMostGridExtent = 65535;
 /// The tables grow with the features, however few blocks there are.
 constexpr int64_t kMostFeatures = int64_t{1} << 20;
 
-/// What each warp asks L2 for before the prior grid ends. Asking for more is slower, and so is asking at all beside the
-/// kernel that adds up splits.
-constexpr int kLeadBytes = 4096;
 /// Where Hopper's panel kernel overtakes 16-cells.
 constexpr int kMostRowsOfSmallCells = 40;
 
@@ -31,7 +28,7 @@ constexpr int kMostRowsOfSmallCells = 40;
 struct Schedule {
   int warps = 0;
   unsigned ctas = 0, split_strips = 0;
-  int32_t slots = 0, most_parts = 1;
+  int32_t slots = 0, lead = 0, most_parts = 1;
   size_t shares = 0, splits = 0;  ///< Among the plan's tables.
 };
 
@@ -54,6 +51,15 @@ int cell_side(const schedule::LineView& view, Storage storage) {
       return side;
   }
   return 0;
+}
+
+/// The cells that each warp asks L2 for before the prior grid ends. Asking for more is slower, and so is asking at all
+/// beside the kernel that adds up splits.
+int32_t lead_for(const schedule::Shares& shares, int side) {
+  if (shares.shares.empty() || !shares.splits.empty()) return 0;
+  int64_t cells = 0;
+  for (const schedule::Share& share : shares.shares) cells += share.end_cell - share.first_cell;
+  return static_cast<int32_t>(std::clamp<int64_t>(cells / std::ssize(shares.shares) / 5, 1, side == 16 ? 8 : 3));
 }
 
 int tile_rows_for(int64_t rows) {
@@ -135,7 +141,7 @@ class DecodeKernel final : public Kernel {
                         .cells_per_block = schedule::Divisor(direction.view.block_depth / direction.side),
                         .rows = static_cast<int32_t>(product.rows),
                         .features = static_cast<int32_t>(direction.view.features),
-                        .lead = chosen.split_strips > 0 ? 0 : kLeadBytes / (2 * direction.side * direction.side),
+                        .lead = chosen.lead,
                         .whole_lines = !dense || block_line >= 64,
                         .bfloat = product.a.dtype == DType::kBF16,
                         .dense = dense,
@@ -182,7 +188,8 @@ class DecodeKernel final : public Kernel {
     Schedule built{.warps = warps,
                    .ctas = static_cast<unsigned>(shares.shares.size() / warps),
                    .split_strips = static_cast<unsigned>(shares.splits.size()),
-                   .slots = shares.slots};
+                   .slots = shares.slots,
+                   .lead = lead_for(shares, direction.side)};
     for (const schedule::SplitStrip& strip : shares.splits) built.most_parts = std::max(built.most_parts, strip.slots);
     built.shares = tables.add(std::move(shares.shares));
     built.splits = tables.add(std::move(shares.splits));
