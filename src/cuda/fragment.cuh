@@ -26,8 +26,8 @@ inline constexpr int kWarpFragments = 8;
 using Accumulators = float[kWarpFragments * 8];
 
 /// Where this lane's value `i` of a FloatFragment lies.
-__device__ __forceinline__ int fragment_row(int i) { return lane_index() / 4 + i / 2 % 2 * 8; }
-__device__ __forceinline__ int fragment_col(int i) { return lane_index() % 4 * 2 + i % 2 + i / 4 * 8; }
+__device__ __forceinline__ int fragment_row(int i, int lane = lane_index()) { return lane / 4 + i / 2 % 2 * 8; }
+__device__ __forceinline__ int fragment_col(int i, int lane = lane_index()) { return lane % 4 * 2 + i % 2 + i / 4 * 8; }
 
 /// Copies out one of an array's equal parts, among the kCount from kFirst, by a run-time index. Indexing the array
 /// itself would move it out of the registers.

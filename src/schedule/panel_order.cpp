@@ -11,6 +11,7 @@ PanelOrder::PanelOrder(const TileSet& tiles)
     : tiles_(tiles.team_clocks.size() * tiles.row_tiles),
       workers_(tiles.workers),
       full_bands_(tiles.row_tiles / tiles.band),
+      forward_parity_((tiles_ - 1) / workers_ % 2),
       band_tiles_(tiles.band * tiles.team_clocks.size()),
       band_(tiles.band),
       last_band_(std::max(tiles.row_tiles % tiles.band, 1)),

@@ -43,9 +43,10 @@ class PanelOrder {
   static constexpr int kMostListed = 768;
   static constexpr int kMostGangs = 160;
 
-  /// Band by band, and in a band from the heaviest team to the lightest. Every other round is dealt backwards.
+  /// Band by band, and in a band from the heaviest team to the lightest. Every other round is dealt backwards, but not
+  /// the last: the last workers start late, on the multiprocessors that were slowest, and should be spared it.
   [[nodiscard]] BSGEMM_PORTABLE PanelTile from_formula(uint32_t worker, uint32_t round) const {
-    const uint32_t item = round * workers_ + (round % 2 == 0 ? worker : workers_ - 1 - worker);
+    const uint32_t item = round * workers_ + (round % 2 == forward_parity_ ? worker : workers_ - 1 - worker);
     if (item >= tiles_) return {-1, 0};
     const uint32_t band = band_tiles_.divide(item);
     const uint32_t place = band_tiles_.remainder(item);
@@ -67,7 +68,7 @@ class PanelOrder {
   /// Returns the clocks of the busiest gang.
   double fill_table(const TileSet& tiles);
 
-  uint32_t tiles_ = 0, workers_ = 1, full_bands_ = 0;
+  uint32_t tiles_ = 0, workers_ = 1, full_bands_ = 0, forward_parity_ = 0;
   Divisor band_tiles_, band_, last_band_;
 
   bool has_table_ = false;

@@ -20,8 +20,10 @@ struct PanelSegments {
   PanelCost cost;
 };
 
-/// At most `wanted` segments, as even as they can be, of panels that are not in pairs. Nothing if none is worth
-/// cutting.
+/// What segments cost beyond their PanelCost.
+double segment_adding_clocks(double partial_bytes);
+
+/// At most `wanted` teams of segments, as even as they can be. Nothing if no panel is worth cutting.
 std::optional<PanelSegments> cut_into_segments(std::span<const PanelHead> heads, const PanelCost& cost,
                                                int64_t features, int32_t wanted);
 

@@ -62,7 +62,8 @@ class StepWriter {
     // Growing the table would take as long as writing it. Pages that are reserved and not used cost nothing.
     constexpr size_t kMostReserved = size_t{1} << 24;
     const size_t cells = grid_.lines.entries.size();
-    const size_t most_steps = std::min(cells * shape_.ranks, teams_.strips.count() * uses_.size());
+    const size_t most_steps =
+        std::min(cells * shape_.ranks, teams_.strips.count() * uses_.size()) + teams_.strips.count();
     const size_t most_words = most_steps * (cells_at(grid_.side, shape_.strips) + 1) + 2 * cells + kMostStepWords;
     tables_.words.reserve(std::min(most_words, kMostReserved));
     for (int32_t team = 0; team < teams_.cost.teams(); team++) {
@@ -121,7 +122,7 @@ class StepWriter {
     load.visits += count_by_byte(use.depths[rank]);
     const uint32_t most_visits = kListVisits * lists_per_column(grid_.side);
     const bool too_many_visits = ((load.visits + (0x7F - most_visits) * 0x01010101) & 0x80808080) != 0;
-    return load.bytes <= shape_.step_bytes() && load.chunks <= kStepChunks &&
+    return load.bytes <= shape_.step_bytes(load.chunks) && load.chunks <= kStepChunks &&
            load.cells <= most_step_cells(grid_.side) && !too_many_visits;
   }
 
@@ -165,7 +166,8 @@ class StepWriter {
       open_.push_back({words});
       words += round_up(cells_at(grid_.side, shape_.strips) + load[rank].cells * words_per_cell(grid_.side), 2);
     }
-    tables_.words.resize(words);
+    tables_.steps.push_back({static_cast<uint32_t>(words / 2), PanelStep::make_sizes(shape_.result_bytes(), 0, 0)});
+    tables_.words.resize(words + cells_at(grid_.side, shape_.strips));
   }
 
   /// Chunks that both CTAs need take the last slots, since a multicast writes to the same place in each. The two take

@@ -3,7 +3,8 @@
 // A *strip* is 64 output features: any four 16-cell columns, two 32-cell columns or one 64-cell column. One warpgroup
 // computes a strip for 128 rows. A *panel* is the strips of one CTA, and a *team* the panels of one cluster. A team
 // walks the summed dimension in *steps*. Each takes as much of a ring of shared memory as it needs. That room ends
-// with its *chunks*, 64 features of the activations each, and starts with the cells of W that meet them.
+// with its *chunks*, 64 features of the activations each, and starts with the cells of W that meet them. One
+// more step follows, which loads nothing: see ResultRoom.
 #pragma once
 
 #include <cstdint>
@@ -22,10 +23,14 @@ inline constexpr int kPanelWarpgroups = 4;
 inline constexpr int kPanelSlices = kPanelWarpgroups * kSlicesPerStrip;
 inline constexpr int kChunkBytes = kStripRows * kChunkWidth * 2;  ///< For each group of 128 rows.
 
-/// The shared memory for the ring and, after it, for half of each warpgroup's result.
-inline constexpr int kPanelDataBytes = 224 * 1024;
+inline constexpr int kPanelRingBytes = 224 * 1024;
+inline constexpr int kResultBytes = kChunkBytes / 2;  ///< For each warpgroup, which writes half of its rows at a time.
 inline constexpr int kStepsInFlight = 8;
 inline constexpr int kStepChunks = 3;
+
+/// The shared memory that a tile's results leave through. A step of their own costs each tile some time, but between
+/// those steps the ring has more room for loads. Segments need none.
+enum class ResultRoom : int32_t { kAfterRing, kOwnStep, kNone };
 
 /// The most cells in a step: 16-cells are described two to a loading lane, and larger ones copied by a lane each.
 BSGEMM_PORTABLE constexpr int most_step_cells(int side) { return side == 16 ? 64 : 24; }
@@ -86,7 +91,8 @@ struct alignas(8) PanelStep {
 
 /// Panel `team * ranks + rank`. The panels of a team have equally many steps.
 struct PanelHead {
-  int32_t first_step = 0, steps = 0;
+  int32_t first_step = 0;
+  int32_t steps = 0;                    ///< Not counting the results'.
   int32_t features[kPanelSlices] = {};  ///< Each slice's first output feature, or -1.
 };
 

@@ -11,22 +11,25 @@
 namespace bsgemm::schedule {
 namespace {
 
-// Fitted to timings of every variant over blocks, densities and shapes.
-constexpr double kStepClocks = 300;          // A warpgroup's waits and bookkeeping in a step,
-constexpr double kLoaderStepClocks = 280;    // and the loading warps'.
-constexpr double kCellClocks = 35;           // Issuing the copy of a cell.
-constexpr double kLoadClocks = 1950;         // From a step's release until its room is full again,
-constexpr double kPairLoadClocks = 650;      // and what waiting for the other CTA of a pair adds.
+// Fitted to timings of every variant over blocks, densities and shapes, so that the choice among them loses least.
+constexpr double kStepClocks = 320;          // A warpgroup's waits and bookkeeping in a step,
+constexpr double kGatherClocks = 55;         // more if it gathers its cells in registers,
+constexpr double kLoaderStepClocks = 290;    // and the loading warps'.
+constexpr double kCellClocks = 38;           // Issuing the copy of a cell.
+constexpr double kLoadClocks = 1700;         // From a step's release until its room is full again,
+constexpr double kPairLoadClocks = 700;      // and what waiting for the other CTA of a pair adds.
 constexpr double kHeldShare = 0.65;          // Of a step's multiplies, for which it also keeps its room.
-constexpr double kTileClocks = 600;          // Between tiles,
+constexpr double kTileClocks = 700;          // Between tiles,
+constexpr double kResultStepClocks = 1000;   // more if the results have a step of their own,
 constexpr double kResultClocks = 100;        // more for each warpgroup's result,
-constexpr double kExtraBoxClocks = 450;      // and more again for each further box of it.
-constexpr double kResultWriteClocks = 1050;  // A result's way to memory, which is the limit for nearly empty tiles.
-constexpr double kWeightShare = 0.72;        // L2 merges some of the requests of CTAs that read the same weights.
-constexpr double kWriteShare = 1.4;          // What a written byte costs L2, in bytes read.
+constexpr double kExtraBoxClocks = 550;      // and more again for each further box of it.
+constexpr double kResultWriteClocks = 1000;  // A result's way to memory, which is the limit for nearly empty tiles.
+constexpr double kWeightShare = 0.8;         // L2 merges some of the requests of CTAs that read the same weights.
+constexpr double kWriteShare = 1.55;         // What a written byte costs L2, in bytes read.
+constexpr double kScatteredWriteCols = 25;   // Memory takes a tile's rows as if they were this much longer.
 constexpr double kPairStartClocks = 400;     // Starting and ending as a cluster.
 constexpr double kTallTileSlowdown = 1.2;    // Once a few tall tiles' activations no longer stay in L2.
-constexpr double kUnpairedSlowdown = 1.09;   // Lone CTAs land unevenly over the GPU, wherever the last grid ends first.
+constexpr double kUnpairedSlowdown = 1.05;   // Lone CTAs land unevenly over the GPU, wherever the last grid ends first.
 
 /// The strips of each panel, and the chunks that it needs.
 struct Panels {
@@ -51,19 +54,22 @@ PanelLoad load_of(const Strips& strips, const Panels& panels, int32_t panel) {
 }
 
 /// If L2 kept up.
-double tile_clocks(const PanelLoad& load, int team_chunks, int side, int box_width, const PanelShape& shape) {
+double tile_clocks(const PanelLoad& load, int team_chunks, int side, int box_width, const PanelShape& shape,
+                   ResultRoom room) {
   const double chunk_bytes = static_cast<double>(kChunkBytes) * shape.row_groups;
   const double weight_bytes = 2 * load.cells * side * side;
   // A pair's steps end when either CTA's is full, so each passes over some of the other's chunks.
   const double chunks = (load.chunks + team_chunks) / 2;
-  const double fitting = shape.step_bytes() / (chunk_bytes + weight_bytes / std::max(load.chunks, 1.0)) - 0.13;
+  const double fitting =
+      shape.step_bytes(kStepChunks) / (chunk_bytes + weight_bytes / std::max(load.chunks, 1.0)) - 0.13;
   const double steps = chunks / std::clamp<double>(fitting, 1, kStepChunks);
   const double step_bytes = std::max<double>((chunks * chunk_bytes + weight_bytes) / std::max(steps, 1.0), kChunkBytes);
   // Footprints undercount the chunks of a very long sum, whose steps would then seem larger than any can be.
-  const double in_flight = std::clamp<double>(shape.ring_bytes() / step_bytes - 0.5, 3, kStepsInFlight);
+  const double in_flight = std::clamp<double>(shape.ring_bytes(room) / step_bytes - 0.5, 3, kStepsInFlight);
 
   const double tensor_cores = load.visits * visit_clocks(side) * shape.row_groups;
-  const double one_warpgroup = load.most_visits * visit_clocks(side) + steps * kStepClocks;
+  const double step_clocks = kStepClocks + (side < kStripWidth ? kGatherClocks : 0);
+  const double one_warpgroup = load.most_visits * visit_clocks(side) + steps * step_clocks;
   const double issuing = load.cells * kCellClocks;
   const double ring =
       (steps * (kLoadClocks + (shape.ctas() - 1) * kPairLoadClocks) + issuing + kHeldShare * tensor_cores) / in_flight;
@@ -72,7 +78,8 @@ double tile_clocks(const PanelLoad& load, int team_chunks, int side, int box_wid
 
   const int extra_boxes = kStripWidth / box_width - 1;
   const double results = shape.row_groups * shape.strips * (kResultClocks + extra_boxes * kExtraBoxClocks);
-  return overlapped(summing + kTileClocks + results, load.strips * shape.row_groups * kResultWriteClocks);
+  const double between_tiles = kTileClocks + results + (room == ResultRoom::kOwnStep ? kResultStepClocks : 0);
+  return overlapped(summing + between_tiles, load.strips * shape.row_groups * kResultWriteClocks);
 }
 
 Teams form_teams(const Strips& strips, const Panels& panels, int side, const PanelShape& shape) {
@@ -84,27 +91,37 @@ Teams form_teams(const Strips& strips, const Panels& panels, int side, const Pan
   const bool spills_l2 = shape.row_groups > 1 && int64_t{strips.chunks.positions()} * kChunkBytes * 8 > kL2ShareBytes;
   cost.slowdown = (spills_l2 ? kTallTileSlowdown : 1) * (shape.ctas() == 1 ? kUnpairedSlowdown : 1);
 
-  std::vector<double> clocks(teams.count());
+  std::vector<double> clocks(teams.count()), with_result_step(teams.count());
   double all_chunks = 0;
   for (int32_t team = 0; team < teams.count(); team++) {
     double chunks = 0;
     for (const int32_t panel : teams[team]) {
       if (panel < 0) continue;
       const PanelLoad load = load_of(strips, panels, panel);
-      clocks[team] = std::max(clocks[team], tile_clocks(load, team_chunks.size(team), side, strips.box_width, shape));
+      const auto estimate = [&](double& longest, ResultRoom room) {
+        longest = std::max(longest, tile_clocks(load, team_chunks.size(team), side, strips.box_width, shape, room));
+      };
+      estimate(clocks[team], ResultRoom::kAfterRing);
+      estimate(with_result_step[team], ResultRoom::kOwnStep);
       chunks += load.chunks;
       cost.weight_bytes += 2 * load.cells * side * side;
     }
     const double shared = chunks - team_chunks.size(team);
-    cost.row_tile_clocks += clocks[team];
     cost.row_tile_bytes += (chunks - (2 - kPairShare) * shared) * chunk_bytes;
     all_chunks += chunks;
   }
+  const auto total = [](const std::vector<double>& each) { return std::accumulate(each.begin(), each.end(), 0.0); };
+  if (total(with_result_step) < total(clocks)) {
+    cost.result_room = ResultRoom::kOwnStep;
+    clocks = std::move(with_result_step);
+  }
+  cost.row_tile_clocks = total(clocks);
   const double weight_share = shape.ctas() == 1 ? kWeightShare : 1;
   const double output_bytes = strips.columns.count() * chunk_bytes;
   cost.row_tile_bytes +=
       cost.weight_bytes * (shape.row_ranks > 1 ? kPairShare : weight_share) + output_bytes * kWriteShare;
-  cost.row_tile_memory_bytes = output_bytes + std::min<double>(all_chunks, strips.chunks.positions()) * chunk_bytes;
+  const double input_bytes = std::min<double>(all_chunks, strips.chunks.positions()) * chunk_bytes;
+  cost.row_tile_memory_bytes = input_bytes + output_bytes * (1 + kScatteredWriteCols / shape.cols());
 
   std::vector<int32_t> order(teams.count());
   std::iota(order.begin(), order.end(), 0);

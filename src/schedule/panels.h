@@ -11,18 +11,21 @@
 
 namespace bsgemm::schedule {
 
-/// What a tile costs, however little it sums.
-inline constexpr double kPanelTileClocks = 1500;
-
 struct PanelShape {
   int row_groups = 1;  ///< Of 128 rows.
   int strips = 1;      ///< In a CTA; row_groups * strips is at most kPanelWarpgroups.
   int ranks = 1;       ///< CTAs that share their activations: 1 or 2.
   int row_ranks = 1;   ///< CTAs that share their weights: 1, or 2 if `ranks` is 1 and the cells are larger than 16.
 
-  [[nodiscard]] int ring_bytes() const { return kPanelDataBytes - row_groups * strips * kChunkBytes / 2; }
+  [[nodiscard]] int result_bytes() const { return row_groups * strips * kResultBytes; }
+  [[nodiscard]] int ring_bytes(ResultRoom room) const {
+    return kPanelRingBytes - (room == ResultRoom::kAfterRing ? result_bytes() : 0);
+  }
   /// Steps are merged up to this. Longer ones keep less of the ring in flight, and shorter ones cost more instructions.
-  [[nodiscard]] int step_bytes() const { return (row_ranks > 1 ? 36 : 48) * 1024; }
+  [[nodiscard]] int step_bytes(int chunks) const {
+    if (row_ranks > 1) return 44 * 1024;
+    return (chunks <= 2 ? 52 : 48) * 1024;
+  }
   [[nodiscard]] int ctas() const { return ranks * row_ranks; }
   [[nodiscard]] int cta_rows() const { return row_groups * kStripRows; }
   [[nodiscard]] int rows() const { return row_ranks * cta_rows(); }
@@ -32,6 +35,7 @@ struct PanelShape {
 /// Enough about an arrangement to estimate its time for any number of rows, in clocks of an H100.
 struct PanelCost {
   PanelShape shape;
+  ResultRoom result_room = ResultRoom::kAfterRing;
   std::vector<double> team_clocks;   ///< For one tile of each team if L2 kept up, the heaviest first.
   double row_tile_clocks = 0;        ///< Their sum.
   double row_tile_bytes = 0;         ///< Passing through L2 for all teams, for one tile's rows.

@@ -41,14 +41,4 @@ struct RegionSlot {
   int32_t row = 0, col = 0;  ///< Of its first element in dW.
 };
 
-/// The kernel that adds up split sums has this many parts in flight in each warp,
-inline constexpr int kPartsAtOnce = 4;
-inline constexpr int kMostAddingWarps = 8;
-/// and gives each fragment of the result this many warps.
-BSGEMM_PORTABLE constexpr int adding_warps(int splits) {
-  int warps = 1;
-  while (warps < kMostAddingWarps && warps * kPartsAtOnce * 2 <= splits) warps *= 2;
-  return warps;
-}
-
 }  // namespace bsgemm::schedule

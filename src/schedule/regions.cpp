@@ -9,6 +9,7 @@
 #include <numeric>
 #include <utility>
 
+#include "schedule/adding.h"
 #include "schedule/grouping.h"
 #include "schedule/machine.h"
 

@@ -126,20 +126,65 @@ GPU_TEST("each kernel runs long sums", "[kernels][long]") {
   });
 }
 
-GPU_TEST("the panel kernel splits the sums of a few tiles", "[kernels][split][sample]") {
+/// The first is plain, and the others vary the layouts and options.
+void add_splits(Forced& forced, size_t count) {
+  for (size_t choice = 0; choice < count; choice++) {
+    const Sides block = forced.blocks()[choice % forced.blocks().size()];
+    ProductCase& test = forced.add(block, choice % 3 == 1 ? 200 : 70, 6000, 300, choice > 3);
+    test.pattern.mask = Mask::kCrossed;
+    test.pattern.density = 0.25;
+    test.needs_split = true;
+    set_orders(test, forced.random().index(16));
+    if (choice % 3 == 2) test.batch = test.weight_batch = {2};
+    if (choice > 1) randomize_options(test, forced.random());
+    if (choice % 5 == 4) misalign_some(test, forced.random());
+  }
+}
+
+void check_splits(int32_t device, const std::vector<KernelRow>& rows, size_t count) {
   if (compute_capability(device) != 90) return;
-  const KernelRow row{.hint = "panel:128x128", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}};
   ProductCases cases;
-  for (const int32_t product : {kForward, kBackwardInput}) {
-    Forced forced(row, product, cases);
-    for (size_t choice = 0; choice < 8; choice++) {
-      ProductCase& test = forced.add(row.blocks[choice % 4], choice % 3 == 1 ? 200 : 70, 6000, 300, choice > 3);
-      test.pattern.mask = Mask::kCrossed;
-      test.pattern.density = 0.25;
-      test.needs_split = true;
-      set_orders(test, forced.random().index(16));
-      if (choice % 3 == 2) test.batch = test.weight_batch = {2};
-      if (choice > 1) randomize_options(test, forced.random());
+  for (const KernelRow& row : rows) {
+    for (const int32_t product : {kForward, kBackwardInput}) {
+      Forced forced(row, product, cases);
+      add_splits(forced, count);
+    }
+  }
+  expect_correct(device, cases);
+}
+
+GPU_TEST("the panel kernel splits the sums of a few tiles", "[kernels][split][sample]") {
+  check_splits(device, {{.hint = "panel:128x128", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}}}, 8);
+}
+
+GPU_TEST("the panel kernel splits the sums of pairs", "[kernels][split]") {
+  check_splits(device,
+               {{.hint = "panel:128x384", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}},
+                {.hint = "panel:256x256", .blocks = {{32, 32}, {64, 64}, {128, 128}}}},
+               12);
+}
+
+// After a long sum the results borrow room from the ring, and hold it into the next tile, which may be empty.
+GPU_TEST("the panel kernel's results leave through its ring", "[kernels][long][ring]") {
+  if (compute_capability(device) != 90) return;
+  ProductCases cases;
+  for (const char* hint : {"panel:128x512", "panel:256x256", "panel:128x256"}) {
+    const KernelRow row{.hint = hint};
+    Forced forced(row, kForward, cases);
+    for (size_t choice = 0; choice < 12; choice++) {
+      const int32_t side = row.hint == "panel:256x256" ? 32 << choice % 2 : 16 << choice % 3;
+      ProductCase& test = forced.add({side, side}, choice < 8 ? 8 : 9, 4096, choice % 4 == 3 ? 1531 : 1536);
+      test.pattern.cells.resize(size_t{4096} / side * (1536 / side));
+      for (size_t cell = 0; cell < test.pattern.cells.size(); cell++) {
+        test.pattern.cells[cell] =
+            static_cast<uint8_t>(cell % (1536 / side) * side < 1024 && forced.random().chance(0.25));
+      }
+      // Column-major activations cannot be folded into one tall matrix, so each entry has tiles of its own.
+      test.batch = {60};
+      test.a = Layout::kColumns;
+      if (choice < 3) continue;
+      if (choice % 2 == 0) test.out = Layout::kColumns;
+      randomize_options(test, forced.random());
     }
   }
   expect_correct(device, cases);

@@ -57,6 +57,7 @@ class PanelReader {
           read_column(step, slice, head.features[slice], cells);
         }
       }
+      check_result_step(tables_.steps.at(head.first_step + head.steps));
     }
     return cells;
   }
@@ -81,6 +82,13 @@ class PanelReader {
       expect(words_of(peer)[peer.chunks() - step.chunks() + slot] == ChunkLoad::make(load.chunk(), other).bits,
              "a pair disagrees on a multicast");
     }
+  }
+
+  void check_result_step(const PanelStep& step) const {
+    check_loads(step, step);
+    expect(step.chunks() == 0 && step.cells() == 0, "the results' step loads something");
+    expect(std::cmp_equal(step.bytes(), shape_.row_groups * shape_.strips * kResultBytes), "the results do not fit");
+    expect(visit_of(step, 0, 0) == 0, "the results' room is not found where its step starts");
   }
 
   /// Visit `i` of the column that starts at a slice.
@@ -205,6 +213,33 @@ TEST_CASE("a tile's cost grows with its sum, past the depth at which footprints 
       CHECK(ratio > 0.7);
       CHECK(ratio < 1.1);
     }
+  }
+}
+
+// The API's tests of the results' step rely on this.
+TEST_CASE("the results take a step of their own only after a long sum", "[schedule]") {
+  const auto room_for = [](int32_t depth, int32_t side) {
+    std::mt19937 random(3);
+    std::vector<uint8_t> mask(static_cast<size_t>(depth / side) * (1024 / side));
+    for (uint8_t& cell : mask) cell = static_cast<uint8_t>(random() % 4 == 0);
+    const Pattern pattern = Pattern::from_mask({depth, 1024, side, side}, mask.data());
+    const PanelShape shape{1, 4, 2};
+    const Strips strips = form_strips(cut_into_cells(pattern, Axis::kColumns, Padding::kDropped));
+    return form_teams(strips, side, {&shape, 1}).front().cost.result_room;
+  };
+  for (const int32_t side : {16, 32, 64}) {
+    CAPTURE(side);
+    CHECK(room_for(256, side) == ResultRoom::kAfterRing);
+    CHECK(room_for(4096, side) == ResultRoom::kOwnStep);
+  }
+}
+
+TEST_CASE("the last workers are spared the last round", "[schedule]") {
+  const PanelCost cost{.team_clocks = std::vector<double>(1, 1000)};
+  for (uint32_t rounds = 1; rounds < 5; rounds++) {
+    const PanelOrder order = order_tiles(cost, static_cast<int32_t>(rounds * 132 + 100), 4096, 132);
+    CHECK(order.tile(0, rounds).team == 0);
+    CHECK(order.tile(131, rounds).team < 0);
   }
 }
 

@@ -56,6 +56,17 @@ StepsByFeature steps_of(const PanelSegments& cut) {
   return steps;
 }
 
+bool pairs_keep_step(const std::vector<PanelHead>& heads, const std::vector<PanelStep>& steps, size_t ranks) {
+  const auto steps_in = [&](size_t panel) {
+    return std::span(steps).subspan(heads[panel].first_step, heads[panel].steps);
+  };
+  for (size_t panel = 0; panel < heads.size(); panel += ranks) {
+    if (!std::ranges::equal(steps_in(panel), steps_in(panel + ranks - 1), {}, &PanelStep::bytes, &PanelStep::bytes))
+      return false;
+  }
+  return true;
+}
+
 TEST_CASE("a panel's segments take each of its steps once", "[schedule]") {
   int cuts = 0;
   for (unsigned seed = 0; seed < 150; seed++) {
@@ -63,7 +74,7 @@ TEST_CASE("a panel's segments take each of its steps once", "[schedule]") {
     const int64_t features = pattern.geometry().cols;
     const CellGrid grid = cut_into_cells(pattern, Axis::kColumns, Padding::kDropped);
     const Strips strips = form_strips(grid);
-    const PanelShape shape{1, 1 + static_cast<int>(seed % 4)};
+    const PanelShape shape{1, 1 + static_cast<int>(seed % 4), 1 + static_cast<int>(seed / 4 % 2)};
     const Teams teams = form_teams(strips, grid.side, {&shape, 1}).front();
     const PanelTables tables = write_panel_tables(pattern.geometry(), Axis::kColumns, grid, strips, teams);
     for (const int32_t wanted : {33, 132}) {
@@ -71,8 +82,9 @@ TEST_CASE("a panel's segments take each of its steps once", "[schedule]") {
       if (!cut) continue;
       cuts++;
       CAPTURE(seed, wanted);
-      CHECK(std::ssize(cut->heads) <= wanted);
-      CHECK(std::ssize(cut->heads) == cut->cost.teams());
+      CHECK(cut->cost.teams() <= wanted);
+      CHECK(std::ssize(cut->heads) == int64_t{cut->cost.teams()} * shape.ranks);
+      CHECK(pairs_keep_step(cut->heads, tables.steps, shape.ranks));
       CHECK(std::ranges::is_sorted(cut->cost.team_clocks, std::greater{}));
       CHECK(steps_of(*cut) == steps_of(tables.heads, features));
     }

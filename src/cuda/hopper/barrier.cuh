@@ -66,6 +66,14 @@ __device__ __forceinline__ void meet_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
+/// One warp passes a baton, numbered below 8, and goes on; another waits to take it.
+__device__ __forceinline__ void pass_baton(uint32_t baton) {
+  asm volatile("bar.arrive %0, 64;" ::"r"(baton + 8) : "memory");
+}
+__device__ __forceinline__ void take_baton(uint32_t baton) {
+  asm volatile("bar.sync %0, 64;" ::"r"(baton + 8) : "memory");
+}
+
 /// A rendezvous of every thread in the cluster. It orders no memory. A pair ends with one, so that neither CTA exits
 /// while the other may still address it.
 __device__ __forceinline__ void meet_cluster() {

@@ -6,6 +6,7 @@
 #include "cuda/element.cuh"
 #include "cuda/grid.cuh"
 #include "cuda/hopper/multiply.cuh"
+#include "cuda/hopper/partial_sums.cuh"
 #include "cuda/hopper/region_params.h"
 #include "cuda/hopper/scalar_epilogue.cuh"
 
@@ -36,11 +37,10 @@ struct FragmentPlace {
   }
 };
 
-/// This lane's share of a fragment's partial sums: this float4, and the one 32 further on.
-__device__ __forceinline__ float4* partial_sums(const GradientTarget& target, int32_t entry, uint32_t split,
-                                                int64_t fragment) {
+__device__ __forceinline__ PartialSums* partial_sums(const GradientTarget& target, int32_t entry, uint32_t split,
+                                                     int64_t fragment) {
   const int64_t part = int64_t{entry} * target.splits.value() + split;
-  return reinterpret_cast<float4*>(target.partials) + (part * fragment_count(target) + fragment) * 64 + lane_index();
+  return target.partials + (part * fragment_count(target) + fragment);
 }
 
 class GradientWriter {

@@ -6,9 +6,8 @@
 #include "cuda/hopper/families.h"
 #include "cuda/hopper/panel_params.h"
 #include "cuda/hopper/panel_schedules.h"
-#include "cuda/split/add_parts.h"
 #include "cuda/views.h"
-#include "schedule/machine.h"
+#include "schedule/panel_segments.h"
 #include "schedule/panel_steps.h"
 
 namespace bsgemm::cuda::hopper {
@@ -16,7 +15,8 @@ namespace {
 
 using schedule::Divisor;
 
-static_assert(kSlotWidth == schedule::kSliceWidth);
+/// The grid that adds up segments has a side for the batch's entries, and one for the rows.
+constexpr int64_t kMostGridExtent = 65535;
 
 /// A product's operands, with W turned so that its rows are summed over.
 struct Oriented {
@@ -52,7 +52,7 @@ class PanelKernel final : public Kernel {
       });
     }
     prepare_panel_kernel(side_);
-    load_add_parts();
+    prepare_add_segments();
   }
 
   [[nodiscard]] std::optional<Choice> choose(const Product& product) const override {
@@ -62,16 +62,18 @@ class PanelKernel final : public Kernel {
     std::optional<Choice> choice;
     double best = std::numeric_limits<double>::infinity();
     const std::vector<PanelSchedule>& schedules = schedules_for(product);
+    const int64_t entries = product.batch.kept_entries();
+    const bool may_split = std::max(entries, product.rows) <= kMostGridExtent;
     for (size_t i = 0; i < schedules.size(); i++) {
       const schedule::PanelCost& cost = schedules[i].cost;
-      const int64_t row_tiles = product.batch.kept_entries() * ceil_div(product.rows, cost.shape.rows());
+      const int64_t row_tiles = entries * ceil_div(product.rows, cost.shape.rows());
       if (row_tiles >= (int64_t{1} << 30) / cost.teams()) continue;
       double clocks = cost.clocks(row_tiles, device_.multiprocessors);
       const bool is_split = schedules[i].most_parts > 1;
-      const double partial_bytes =
-          4.0 * static_cast<double>(product.batch.kept_entries() * product.rows) * schedules[i].slot_cols();
-      if (is_split) clocks += schedule::adding_clocks(partial_bytes);
-      if (clocks >= best || (is_split && partial_bytes >= operand_bytes(product))) continue;
+      const double partial_bytes = 4.0 * static_cast<double>(entries * round_up(product.rows, schedule::kSliceWidth)) *
+                                   schedules[i].slots * schedule::kSliceWidth;
+      if (is_split) clocks += schedule::segment_adding_clocks(partial_bytes);
+      if (clocks >= best || (is_split && (!may_split || partial_bytes >= operand_bytes(product)))) continue;
       best = clocks;
       choice = {{.family = kPanelFamily,
                  .variant = schedules[i].variant,
@@ -90,24 +92,26 @@ class PanelKernel final : public Kernel {
   void launch(const Product& product, const Choice& choice, const Launch& launch) const override {
     const PanelSchedule& chosen = schedules_for(product)[choice.candidate];
     const Oriented oriented(pattern_, product);
+    PanelParams params = describe_panels(product, oriented, chosen, launch);
+    const auto entries = static_cast<int32_t>(product.batch.kept_entries());
     if (chosen.most_parts == 1) {
-      launch_panels(product, oriented, oriented.features, chosen, launch);
+      describe_output(product, {product.rows, oriented.features, 1, entries}, params);
+      launch_panel_kernel(side_, params, device_, launch.stream);
       return;
     }
-    Product parts = product;
-    parts.out = WholeParts{.rows = product.rows, .cols = chosen.slot_cols()}.view(launch.workspace);
-    parts.epilogue = {};
-    launch_panels(parts, oriented, chosen.slot_cols(), chosen, launch);
-    launch_add_parts({.batch = product.batch,
-                      .rows = product.rows,
-                      .cols = oriented.features,
-                      .parts = static_cast<const float*>(parts.out.data),
-                      .pitch = parts.out.row_stride,
-                      .most_parts = chosen.most_parts,
-                      .first_slots = launch.table<int32_t>(chosen.first_slots),
-                      .out = product.out,
-                      .epilogue = product.epilogue},
-                     device_, launch.stream);
+    params.partials = {reinterpret_cast<PartialSums*>(launch.workspace), ceil_div(params.rows, schedule::kSliceWidth),
+                       chosen.slots};
+    launch_panel_kernel(side_, params, device_, launch.stream);
+    launch_add_segments({.partials = params.partials,
+                         .first_slots = launch.table<int32_t>(chosen.first_slots),
+                         .most_parts = chosen.most_parts,
+                         .entries = entries,
+                         .rows = params.rows,
+                         .features = params.features,
+                         .only_rounds = is_identity(product.epilogue),
+                         .out = product.out,
+                         .epilogue = product.epilogue},
+                        device_, launch.stream);
   }
 
  private:
@@ -122,9 +126,9 @@ class PanelKernel final : public Kernel {
            static_cast<double>(weight_bytes());
   }
 
-  /// The product's output has `features` columns.
-  void launch_panels(const Product& product, const Oriented& oriented, int64_t features, const PanelSchedule& chosen,
-                     const Launch& launch) const {
+  /// All but where the results go.
+  [[nodiscard]] PanelParams describe_panels(const Product& product, const Oriented& oriented,
+                                            const PanelSchedule& chosen, const Launch& launch) const {
     const schedule::PanelShape& shape = chosen.cost.shape;
     const int64_t entries = product.batch.kept_entries();
     const int64_t row_tiles = ceil_div(product.rows, shape.rows());
@@ -138,19 +142,17 @@ class PanelKernel final : public Kernel {
                        .strips = shape.strips,
                        .ranks = shape.ranks,
                        .row_ranks = shape.row_ranks,
-                       .ring_bytes = static_cast<uint32_t>(shape.ring_bytes()),
+                       .ring_bytes = static_cast<uint32_t>(shape.ring_bytes(chosen.cost.result_room)),
+                       .results_in_ring = chosen.cost.result_room == schedule::ResultRoom::kOwnStep,
                        .row_tiles_per_entry = Divisor(row_tiles),
                        .rows = static_cast<int32_t>(product.rows),
-                       .features = static_cast<int32_t>(features),
+                       .features = static_cast<int32_t>(oriented.features),
                        .bfloat = product.a.dtype == DType::kBF16,
                        .box_width = chosen.box_width,
-                       .out = product.out,
-                       .epilogue = product.epilogue,
                        .order = chosen.orders->find(static_cast<int32_t>(entries * row_tiles), order_tiles)};
     describe_input(product.a, {product.rows, oriented.depth, 1, entries}, shape.cta_rows(), params);
     describe_weights(product, oriented, params);
-    describe_output(product, {product.rows, features, 1, entries}, params);
-    launch_panel_kernel(side_, params, device_, launch.stream);
+    return params;
   }
 
   [[nodiscard]] const std::vector<PanelSchedule>& schedules_for(const Product& product) const {
@@ -187,7 +189,19 @@ class PanelKernel final : public Kernel {
       params.weight_pitch = pattern_.geometry().block_cols;
       return;
     }
-    params.weight_map = make_tile_map(oriented.weights, oriented.weight_extent, {side_, side_});
+    View weights = oriented.weights;
+    MatrixExtent extent = oriented.weight_extent;
+    BoxExtent box{side_, side_};
+    params.joins_lines = product.storage == Storage::kPacked && extent.rows == 32 && extent.cols == 32 &&
+                         weights.row_stride * weights.col_stride == 32;
+    if (params.joins_lines) {
+      const bool by_column = weights.row_stride == 1;
+      (by_column ? weights.col_stride : weights.row_stride) = 64;
+      box = by_column ? BoxExtent{64, 16} : BoxExtent{16, 64};
+      extent.rows = box.rows;
+      extent.cols = box.cols;
+    }
+    params.weight_map = make_tile_map(weights, extent, box);
     params.block_depth = Divisor(ceil_div(oriented.weight_extent.rows, side_));
     params.block_width = Divisor(ceil_div(oriented.weight_extent.cols, side_));
     params.dense_weights = product.storage == Storage::kDense;
@@ -199,6 +213,8 @@ class PanelKernel final : public Kernel {
       return view.data == nullptr || (view.dtype == product.a.dtype && can_store_boxes(view, extent, by_column));
     };
     const Epilogue& epilogue = product.epilogue;
+    params.out = product.out;
+    params.epilogue = epilogue;
     params.boxed_output = fits_boxes(product.out) && fits_boxes(epilogue.addend) && fits_boxes(epilogue.preactivation);
     if (!params.boxed_output) return;
     params.only_rounds = is_identity(epilogue);

@@ -7,21 +7,20 @@
 #include "cuda/hopper/copy.cuh"
 #include "cuda/hopper/multiply.cuh"
 #include "cuda/hopper/panel_layout.cuh"
+#include "cuda/hopper/partial_sums.cuh"
 #include "cuda/hopper/scalar_epilogue.cuh"
 
 namespace bsgemm::cuda::hopper {
 
 class PanelEpilogue {
  public:
-  /// Starts the loads that it needs, so that they overlap the main loop. `ring` is the start of shared memory.
-  __device__ PanelEpilogue(const PanelParams& params, const PanelTile& tile, int warp, uint32_t ring,
-                           Barrier addend_barrier)
+  /// Starts the loads that it needs, so that they overlap the main loop.
+  __device__ PanelEpilogue(const PanelParams& params, const PanelTile& tile, int warp, Barrier addend_barrier)
       : params_(params),
         warp_(warp),
         feature_(tile.field),
         first_row_(tile.first_row + row_group_of(params, warp / 4) * kStripRows),
         entry_(tile.entry),
-        buffer_(ring + params.ring_bytes + warp / 4 * kHalfBytes),
         addend_barrier_(addend_barrier) {
     if (params.only_rounds) return;
     if (params.boxed_output && read_beta(params.epilogue) != 0) {
@@ -34,7 +33,7 @@ class PanelEpilogue {
     if (bias.data == nullptr || feature_ < 0) return;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      const int32_t feature = feature_ + fragment_row(2 * half);
+      const int32_t feature = feature_ + fragment_row(2 * half, current_lane());
       if (feature >= params.features) continue;
       const int64_t offset = feature * bias.col_stride;
       bias_bits_[half] = bias.dtype == DType::kF32 ? static_cast<const uint32_t*>(bias.data)[offset]
@@ -42,13 +41,19 @@ class PanelEpilogue {
     }
   }
 
-  __device__ void finish(Accumulators& sums) const {
+  /// The results leave through `room`. The copy engine may still be reading it afterwards.
+  __device__ void finish(Accumulators& sums, uint32_t room) {
+    buffer_ = room + warp_ / 4 * schedule::kResultBytes;
     if (params_.only_rounds) {
       with_half_type(params_.out.dtype, [&](auto half) BSGEMM_INLINED {
         with_constant(params_.out_map.column_major, [&](auto column_major) BSGEMM_INLINED {
           store_boxes<decltype(half), column_major, false>(params_.out_map, sums, 0);
         });
       });
+      return;
+    }
+    if (params_.partials.first != nullptr) {
+      store_partials(sums);
       return;
     }
     const Epilogue& epilogue = params_.epilogue;
@@ -80,6 +85,18 @@ class PanelEpilogue {
 
  private:
   static constexpr int kHalfFragments = kWarpFragments / 2;
+
+  /// For a segment, whose features are those of its slots.
+  __device__ void store_partials(const Accumulators& sums) const {
+    if (feature_ < 0) return;
+    const SegmentPartials& partials = params_.partials;
+    const int32_t first = first_row_ / kFragmentSide;
+    PartialSums* to = partials.first + partials.index(entry_, first, feature_ / kFragmentSide);
+#pragma unroll
+    for (int j = 0; j < kWarpFragments; j++, to += partials.slots) {
+      if (first + j < partials.row_fragments) to->store(sums + 8 * j);
+    }
+  }
 
   __device__ void activate_and_scale(Accumulators& sums) const {
     const Epilogue& epilogue = params_.epilogue;
@@ -172,6 +189,7 @@ class PanelEpilogue {
       }
       meet_warpgroup(warp_ / 4);
     }
+    fence_for_copy_engine();  // It writes here next.
   }
 
   __device__ void store_elements(const View& view, const Accumulators& sums, float beta) const {
@@ -191,7 +209,7 @@ class PanelEpilogue {
   const PanelParams& params_;
   int warp_;
   int32_t feature_, first_row_, entry_;
-  uint32_t buffer_;
+  uint32_t buffer_ = 0;
   Barrier addend_barrier_;      ///< It has two phases in each tile with an addend.
   uint32_t bias_bits_[2] = {};  ///< Not yet converted, which would wait for the load.
 };

@@ -1,5 +1,6 @@
 // The panel kernel: forward and backward_input on persistent CTAs that share each chunk of activations among their
 // columns. Tile shape, types and operand orders are run-time values, so there is one kernel for each cell side.
+// Watch for spilled registers: 64 bytes a thread are more than is left of L1, and cost each call 2 µs.
 #include "cuda/grid.cuh"
 #include "cuda/hopper/panel_epilogue.cuh"
 #include "cuda/hopper/panel_loader.cuh"
@@ -20,7 +21,7 @@ __device__ __forceinline__ void compute_tiles(const PanelParams& params, PanelMe
   for_each_tile<32>(params, feature, [&](const PanelTile& tile) BSGEMM_INLINED {
     const uint32_t last_turn = turn + tile.steps;
     wait_for_prior_grid();
-    const PanelEpilogue epilogue(params, tile, warp, memory.ring, memory.addend(warp / 4));
+    PanelEpilogue epilogue(params, tile, warp, memory.addend(warp / 4));
     Accumulators sums = {};
     pin(sums);
     with_constants(params.bfloat, !params.input_map.column_major, params.weight_map.column_major,
@@ -29,10 +30,16 @@ __device__ __forceinline__ void compute_tiles(const PanelParams& params, PanelMe
                                                                                             last_turn, warp, sums);
                    });
     pin(sums);
-    epilogue.finish(sums);
-    turn = last_turn;
+    uint32_t room = memory.ring + params.ring_bytes;
+    if (params.results_in_ring) {
+      if (tile.steps == 0 && turn > 0) StepRelease(params, memory).after_stores(turn - 1);
+      room = memory.await_room(last_turn);
+    }
+    turn = last_turn + (params.results_in_ring ? 1 : 0);
+    epilogue.finish(sums, room);
   });
   drain_stores();
+  if (params.results_in_ring && turn > 0) StepRelease(params, memory)(turn - 1);
 }
 
 template <int kSide>

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/hopper/barrier.cuh"
+#include "cuda/hopper/copy.cuh"
 #include "cuda/hopper/panel_params.h"
 
 namespace bsgemm::cuda::hopper {
@@ -29,7 +30,7 @@ struct PanelMemory {
   static constexpr int kLists = kPanelWarpgroups * schedule::lists_per_strip(kSide);
   static constexpr int kInputLists = kPanelWarpgroups * schedule::lists_per_column(kSide);
   static constexpr uint32_t kStepListBytes = (kLists + kInputLists) * sizeof(uint2);
-  static constexpr uint32_t kBarriersAt = schedule::kPanelDataBytes + kStepsInFlight * kStepListBytes;
+  static constexpr uint32_t kBarriersAt = schedule::kPanelRingBytes + kStepsInFlight * kStepListBytes;
   static constexpr int kBarriers = 2 * kStepsInFlight + kPanelWarpgroups;
   static_assert(kBarriersAt + 8 * kBarriers <= kPanelSharedBytes);
 
@@ -43,10 +44,15 @@ struct PanelMemory {
   [[nodiscard]] __device__ Barrier done(uint32_t turn) const { return barrier(kStepsInFlight + turn % kStepsInFlight); }
   [[nodiscard]] __device__ Barrier addend(int warpgroup) const { return barrier(2 * kStepsInFlight + warpgroup); }
   [[nodiscard]] __device__ uint32_t visits(uint32_t turn, uint32_t list) const {
-    return ring + schedule::kPanelDataBytes + turn % kStepsInFlight * kStepListBytes + list * 8;
+    return ring + schedule::kPanelRingBytes + turn % kStepsInFlight * kStepListBytes + list * 8;
   }
   [[nodiscard]] __device__ uint32_t inputs(uint32_t turn, uint32_t warpgroup, uint32_t list) const {
     return visits(turn, kLists + warpgroup * schedule::lists_per_column(kSide) + list);
+  }
+  /// The address of a step that loads nothing, once it is free. Its empty visits count from there, as any others do.
+  [[nodiscard]] __device__ uint32_t await_room(uint32_t turn) const {
+    full(turn).wait(parity(turn));
+    return ring + (uniform(load_shared(visits(turn, 0))) & visit::kCell) * 16;
   }
 };
 
@@ -79,15 +85,14 @@ __device__ __forceinline__ void for_each_tile(const PanelParams& params, Field f
         params.order.tile(cta >> (cluster_ctas(params) - 1), round + (kAtOnce > 1 ? current_lane() : 0));
     const int count = kAtOnce > 1 ? __popc(lanes_where(dealt.team >= 0)) : static_cast<int>(dealt.team >= 0);
     const schedule::PanelHead& head = params.heads[max(dealt.team, 0) * params.ranks + (cta & (params.ranks - 1))];
-    const int32_t row_tile =
-        static_cast<int32_t>(params.row_tiles_per_entry.remainder(dealt.row_tile)) * params.row_ranks +
-        (cta & (params.row_ranks - 1));
-    const PanelTile own{static_cast<int32_t>(params.row_tiles_per_entry.divide(dealt.row_tile)),
-                        row_tile * params.row_groups * kStripRows, __ldg(&head.steps), __ldg(&field(head))};
+    const int32_t steps = __ldg(&head.steps), own_field = __ldg(&field(head));
 #pragma unroll 1
     for (int i = 0; i < count; i++) {
-      body(PanelTile{from_lane(own.entry, i), from_lane(own.first_row, i), from_lane(own.steps, i),
-                     from_lane(own.field, i)});
+      const int32_t in_batch = from_lane(dealt.row_tile, i);
+      const int32_t row_tile = static_cast<int32_t>(params.row_tiles_per_entry.remainder(in_batch)) * params.row_ranks +
+                               (cta & (params.row_ranks - 1));
+      body(PanelTile{static_cast<int32_t>(params.row_tiles_per_entry.divide(in_batch)),
+                     row_tile * params.row_groups * kStripRows, from_lane(steps, i), from_lane(own_field, i)});
     }
     if (count < kAtOnce) return;
   }

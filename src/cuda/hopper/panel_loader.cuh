@@ -29,9 +29,10 @@ class PanelLoader {
         params_, [](const schedule::PanelHead& head) -> const int32_t& { return head.first_step; },
         [&](const PanelTile& tile) BSGEMM_INLINED {
           tile_ = tile;
+          const int steps = tile.steps + (params_.results_in_ring ? 1 : 0);
 #pragma unroll 1
-          for (int step = 0; step < tile.steps; step += 32) {
-            load_steps(tile.field + step, min(tile.steps - step, 32), warp);
+          for (int step = 0; step < steps; step += 32) {
+            load_steps(tile.field + step, min(steps - step, 32), warp);
           }
         });
     if constexpr (kSide == 16) await_16_byte_copies();
@@ -51,6 +52,11 @@ class PanelLoader {
   struct Words {
     ChunkLoad chunk;
     uint2 list, cell;
+  };
+
+  /// Whether a step's copies must wait for the previous step's, and whether the next one's wait for them.
+  struct Relay {
+    bool follows, leads;
   };
 
   /// One lane's use of the copy engine.
@@ -79,7 +85,10 @@ class PanelLoader {
 #pragma unroll 1
       for (; placed < own; placed++) space_.take(step_at(placed).bytes(), params_.ring_bytes);
       placed++;
-      load_step(step, words, space_.take(step.bytes(), params_.ring_bytes));
+      const uint32_t offset = space_.take(step.bytes(), params_.ring_bytes);
+      // Each of the first steps waits for the one before it, and so the very first does not queue behind the others.
+      const bool is_opening = space_.turns() == own + 1U && own < kLoaderWarps;
+      load_step(step, words, offset, {is_opening && own > 0, is_opening && own + 1 < min(count, kLoaderWarps)});
     }
 #pragma unroll 1
     for (; placed < count; placed++) space_.take(step_at(placed).bytes(), params_.ring_bytes);
@@ -99,7 +108,7 @@ class PanelLoader {
                         : __ldg(cells + max(lane - kFirstCellLane, 0))};
   }
 
-  __device__ void load_step(const PanelStep& step, const Words& words, uint32_t offset) {
+  __device__ void load_step(const PanelStep& step, const Words& words, uint32_t offset, Relay relay) {
     const uint32_t turn = space_.turns() - 1;
     const uint32_t chunk_room = step.chunks() * params_.row_groups * kChunkBytes;
     const uint32_t chunks_offset = offset + step.bytes() - chunk_room;
@@ -117,6 +126,7 @@ class PanelLoader {
       if (copy.route >= ChunkLoad::kOwn) prefetch_box(*copy.map, copy.at);
       __syncwarp();
       wait_for_prior_grid();
+      if (relay.follows) take_baton(turn);
     }
     // A parity tells only two phases apart. The first wait shows that the second's barrier is in one of them.
     await_done(turn - kStepsInFlight);
@@ -126,6 +136,7 @@ class PanelLoader {
     __syncwarp();
     if (copy.route == ChunkLoad::kOwn) load_box(memory_.ring + copy.offset, *copy.map, copy.at, full);
     __syncwarp();
+    if (relay.leads) pass_baton(turn + 1);
     if constexpr (kSide == 16) {
       if (params_.weight_pitch == kSide) {
         copy_small_cells<4>(words.cell, step.cells(), offset, kSide);
@@ -187,7 +198,7 @@ class PanelLoader {
   /// time. Shuffles are slow while wgmma has shared memory busy, so each serves four cells, and several are in flight.
   template <uint32_t kRounds>
   __device__ __forceinline__ void copy_small_cells(uint2 words, uint32_t cells, uint32_t offset, int32_t pitch) const {
-    const uint32_t part = lane_index() % 8;
+    const uint32_t part = (kRounds == 1 ? current_lane() : lane_index()) % 8;
     const uint4* from = reinterpret_cast<const uint4*>(params_.weights + tile_.entry * params_.weight_batch_stride) +
                         part / 2 * (pitch / 8) + part % 2;
     asm("" : "+l"(from));  // Keeps it from being worked out again for each copy.

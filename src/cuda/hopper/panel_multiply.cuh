@@ -12,15 +12,39 @@
 
 namespace bsgemm::cuda::hopper {
 
+/// Hands a step's room back on behalf of this warp.
+template <int kSide>
+class StepRelease {
+ public:
+  __device__ StepRelease(const PanelParams& params, PanelMemory<kSide> memory)
+      : memory_(memory), done_(memory.done(0), cluster_ctas(params)) {}
+
+  __device__ void operator()(uint32_t turn) const {
+    // The warp's arrival would be enough, but racecheck orders a lane's reads only by that lane's own.
+    memory_.done(turn).arrive();
+    done_.arrive(memory_.barrier_offset(turn));
+  }
+  /// The same for a tile's results, once the copy engine has read them.
+  __device__ void after_stores(uint32_t turn) const {
+    await_stores<0>();
+    (*this)(turn);
+  }
+
+ private:
+  PanelMemory<kSide> memory_;
+  ClusterArrival done_;
+};
+
 /// The flags say whether the summed dimension is the contiguous one, in the activations and in W.
 template <int kSide, typename Half, bool kInputSumContiguous, bool kWeightSumContiguous>
 class PanelMultiplier {
  public:
   __device__ __forceinline__ static void run(const PanelParams& params, PanelMemory<kSide> memory, uint32_t first_turn,
                                              uint32_t last_turn, int warp, Accumulators& sums) {
-    const uint32_t cells =
-        kSide == 64 ? memory.ring : kept(memory.ring + Cell::offset(kPitch, warp * kFragmentSide % kSide, 0));
-    const ClusterArrival done(memory.done(0), cluster_ctas(params));
+    const uint32_t cells = kSide == 64 ? memory.ring : kept(memory.ring + offset_in_cell(params, warp));
+    const StepRelease release(params, memory);
+    // The previous tile's results leave during this one's first step.
+    const uint32_t after_results = params.results_in_ring && first_turn > 0 ? first_turn : last_turn;
     const uint32_t own_list = warp / kDepth * schedule::lists_per_column(kSide);
 #pragma unroll 1
     for (uint32_t turn = first_turn; turn != last_turn; turn++) {
@@ -33,9 +57,8 @@ class PanelMultiplier {
         if (kSide == 16 && has(list, 3, visit::kFollowed))
           multiply_list(read_list(inputs + 8, visits + 8), cells, sums);
       }
-      // The warp's arrival would be enough, but racecheck orders a lane's reads only by that lane's own.
-      memory.done(turn).arrive();
-      done.arrive(memory.barrier_offset(turn));
+      if (turn == after_results) release.after_stores(turn - 1);
+      release(turn);
     }
   }
 
@@ -45,6 +68,12 @@ class PanelMultiplier {
   static constexpr uint32_t kLineBytes = 128;
   static constexpr uint32_t kPitch = kSide * 2;
   static constexpr int kDepth = kSide / kFragmentSide;
+
+  /// Of this lane's part of its warp's first fragment. Lines that are joined swizzle over one more bit.
+  __device__ static uint32_t offset_in_cell(const PanelParams& params, int warp) {
+    const uint32_t offset = Cell::offset(kPitch, warp * kFragmentSide % kSide, 0);
+    return kSide == 32 && params.joins_lines ? offset ^ (offset >> 3 & kPitch) : offset;
+  }
 
   __device__ static ReadyList read_list(uint32_t inputs, uint32_t visits) {
     const auto read = [](uint32_t address) {

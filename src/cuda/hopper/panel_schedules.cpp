@@ -40,14 +40,14 @@ std::vector<Variant> variants_for(std::string_view hinted, int side) {
   return variants;
 }
 
-/// `whole`, and before it as many segments of it as fill the GPU with one tile of rows, with two and with four.
+/// `whole`, and before it as many segments of it as fill the GPU with one tile of rows, with two, with four and so on.
 std::vector<PanelSchedule> with_segments(PanelSchedule whole, schedule::PanelTables written, int64_t features,
                                          const DeviceTraits& device, TableBuilder& tables) {
   whole.steps = tables.add(std::move(written.steps));
   whole.words = tables.add(std::move(written.words));
   std::vector<PanelSchedule> schedules;
-  for (const int row_tiles : {1, 2, 4}) {
-    auto cut = schedule::cut_into_segments(written.heads, whole.cost, features, device.multiprocessors / row_tiles);
+  for (int32_t wanted = device.multiprocessors / whole.cost.shape.ctas();; wanted /= 2) {
+    auto cut = schedule::cut_into_segments(written.heads, whole.cost, features, wanted);
     if (!cut) break;
     const int32_t slots = cut->first_slots.back();
     schedules.push_back({whole.variant, cut->cost, whole.box_width, tables.add(std::move(cut->heads)), whole.steps,

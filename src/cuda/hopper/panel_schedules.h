@@ -46,8 +46,6 @@ struct PanelSchedule {
   int32_t slots = 0;
   size_t first_slots = 0;  ///< Among the plan's tables.
   std::unique_ptr<RecentOrders> orders = std::make_unique<RecentOrders>();
-
-  [[nodiscard]] int32_t slot_cols() const { return slots * schedule::kSliceWidth; }
 };
 
 /// For forward or backward_input: a few variants, each whole and cut into segments.

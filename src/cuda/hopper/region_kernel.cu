@@ -112,13 +112,11 @@ __device__ __forceinline__ void compute_item(const RegionParams& params, const W
     GradientWriter(target, item.entry).write_all(places, own.fragments(), sums);
     return;
   }
-  float4* first = partial_sums(target, item.entry, item.split, own.fragment(0));
+  PartialSums* first = partial_sums(target, item.entry, item.split, own.fragment(0));
 #pragma unroll
   for (int j = 0; j < kWarpFragments; j++) {
     if (j == own.fragments()) break;
-    float4* partial = first + OwnSlots<kSide>::after_first(j) * 64;
-    partial[0] = {sums[8 * j], sums[8 * j + 1], sums[8 * j + 2], sums[8 * j + 3]};
-    partial[32] = {sums[8 * j + 4], sums[8 * j + 5], sums[8 * j + 6], sums[8 * j + 7]};
+    first[OwnSlots<kSide>::after_first(j)].store(sums + 8 * j);
   }
 }
 

@@ -11,6 +11,8 @@
 
 namespace bsgemm::cuda::hopper {
 
+struct PartialSums;
+
 /// How whole fragments of dW can be written. Those on the matrix's edge always go an element at a time.
 enum class FragmentStore : int32_t { kElements, kHalfRows, kHalfColumns, kFloatRows };
 
@@ -31,7 +33,7 @@ struct GradientTarget {
 
   /// With more than one split, the parts' sums go here, as [entry][split][fragment][256], and a second kernel adds
   /// them.
-  float* partials;
+  PartialSums* partials;
   int32_t entries;
   schedule::Divisor splits;
 };

@@ -41,10 +41,11 @@ struct FragmentElements {
   template <typename Visit>
   __device__ void for_each(const View& view, Visit&& visit) const {
     const int64_t corner = offset_in(view, target.entry, target.corner);
+    const int lane = current_lane() & 31;
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      const int row = kTransposed ? fragment_col(i) : fragment_row(i);
-      const int col = kTransposed ? fragment_row(i) : fragment_col(i);
+      const int row = kTransposed ? fragment_col(i, lane) : fragment_row(i, lane);
+      const int col = kTransposed ? fragment_row(i, lane) : fragment_col(i, lane);
       if (row < target.rows && col < target.cols) visit(i, corner + row * view.row_stride + col * view.col_stride);
     }
   }

@@ -8,6 +8,8 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kPartsAtOnce = 4;
+/// More would leave too few registers for the loads in flight.
+constexpr int kCtasAtOnce = 8;
 constexpr int kMostLanesPerRun = 8;
 
 /// Parts `first`, `first + step`, and so on.
@@ -31,27 +33,18 @@ __device__ Run<float> add_some_parts(const float* start, int64_t part_stride, in
 }
 
 /// A warp takes `runs_in_warp` neighbouring runs, and the lanes that share one take turns at its parts.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kCtasAtOnce)
     add_parts(const __grid_constant__ SplitSums sums, const RunGrid grid, int runs_in_warp) {
   let_next_grid_start();
   const int lane = lane_index();
   const int64_t index = thread_in_grid() / 32 * runs_in_warp + (lane & (runs_in_warp - 1));
   const RunPlace place = grid[min(index, grid.runs - 1)];
-  const float* start = sums.parts + (place.entry * sums.rows + place.row) * sums.pitch;
-  int64_t part_stride = sums.batch.entries(0, sums.batch.ndim) * sums.rows * sums.pitch;
-  int count = sums.most_parts;
-  if (sums.first_slots == nullptr) {
-    start += place.col;
-  } else {
-    const int32_t* slots = sums.first_slots + place.col / kSlotWidth;
-    start += int64_t{slots[0]} * kSlotWidth + place.col % kSlotWidth;
-    part_stride = kSlotWidth;
-    count = slots[1] - slots[0];
-  }
+  const float* start = sums.parts + (place.entry * sums.rows + place.row) * sums.pitch + place.col;
+  const int64_t part_stride = sums.batch.entries(0, sums.batch.ndim) * sums.rows * sums.pitch;
   const int turn = lane / runs_in_warp, turns = 32 / runs_in_warp;
   wait_for_prior_grid();
 
-  Run<float> sum = add_some_parts(start, part_stride, count, turn, turns);
+  Run<float> sum = add_some_parts(start, part_stride, sums.count, turn, turns);
   for (int distance = runs_in_warp; distance < 32; distance *= 2) {
 #pragma unroll
     for (float& value : sum.at) value += __shfl_xor_sync(kAllLanes, value, distance);
@@ -67,7 +60,7 @@ void load_add_parts() { load_kernel(add_parts); }
 
 void launch_add_parts(const SplitSums& sums, const DeviceTraits& device, cudaStream_t stream) {
   int lanes_per_run = 1;
-  while (lanes_per_run < kMostLanesPerRun && lanes_per_run * kPartsAtOnce < sums.most_parts) lanes_per_run *= 2;
+  while (lanes_per_run < kMostLanesPerRun && lanes_per_run * kPartsAtOnce < sums.count) lanes_per_run *= 2;
   const RunGrid grid(sums.batch, sums.rows, sums.cols);
   const auto ctas = static_cast<unsigned>(ceil_div(grid.runs * lanes_per_run, kThreads));
   launch_kernel(add_parts, {ctas, kThreads}, device, stream, sums, grid, 32 / lanes_per_run);

@@ -1,4 +1,4 @@
-// Adds up the fp32 parts of a split product, always in the same order, and runs its epilogue.
+// Adds up the fp32 parts of a split dense product or chain, always in the same order, and runs its epilogue.
 #pragma once
 
 #include <cstddef>
@@ -8,19 +8,13 @@
 
 namespace bsgemm::cuda {
 
-/// The columns that share an entry of SplitSums::first_slots.
-inline constexpr int kSlotWidth = 16;
-
 struct SplitSums {
   Batch batch;  ///< None of it is summed.
   int64_t rows = 0, cols = 0;
-  /// Row-major matrices, one after another for the batch's entries, whose rows start on 32 bytes.
+  /// `count` whole batches of row-major matrices, whose rows start on 32 bytes.
   const float* parts = nullptr;
   int64_t pitch = 0;
-  int32_t most_parts = 1;
-  /// If null, there are `most_parts` whole batches of those matrices. Otherwise there is one, whose rows are cut into
-  /// slots, and the parts of the output's i-th kSlotWidth columns are the slots from first_slots[i] to the next one's.
-  const int32_t* first_slots = nullptr;
+  int32_t count = 1;
   View out;
   Epilogue epilogue;
 };
@@ -38,7 +32,7 @@ struct WholeParts {
   }
   [[nodiscard]] SplitSums sums(std::byte* workspace, const Batch& batch, const View& out,
                                const Epilogue& epilogue) const {
-    return {batch, rows, cols, reinterpret_cast<const float*>(workspace), pitch(), count, nullptr, out, epilogue};
+    return {batch, rows, cols, reinterpret_cast<const float*>(workspace), pitch(), count, out, epilogue};
   }
 };
 
