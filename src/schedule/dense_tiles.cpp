@@ -1,6 +1,8 @@
 #include "schedule/dense_tiles.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "core/portable.h"
 #include "schedule/machine.h"
@@ -8,12 +10,13 @@
 namespace bsgemm::schedule {
 namespace {
 
-constexpr double kLeastStepClocks = 260;  // A loading warp's bookkeeping and copies.
-constexpr double kTileClocks = 300;       // Between tiles,
-constexpr double kPieceClocks = 250;      // and more for each box that a warp writes.
-constexpr double kPairClocks = 1000;      // Starting and ending as a cluster.
-constexpr double kMerging = 1.286;        // CTAs read the same boxes in step, so L2 merges more requests than usual,
-constexpr double kMulticastShare = 1.3;   // and a pair saves less by sharing one.
+constexpr double kLeastStepClocks = 260;    // A loading warp's bookkeeping and copies.
+constexpr double kTileClocks = 300;         // Between tiles,
+constexpr double kPieceClocks = 250;        // and more for each box that a warp writes.
+constexpr double kPairClocks = 1000;        // Starting and ending as a cluster.
+constexpr double kClusterSumClocks = 1800;  // That, and adding up its parts.
+constexpr double kMerging = 1.286;          // CTAs read the same boxes in step, so L2 merges more requests than usual,
+constexpr double kMulticastShare = 1.3;     // and a pair saves less by sharing one.
 
 double partial_bytes(const DenseWork& work, int parts) {
   return 4.0 * parts * static_cast<double>(work.entries) * static_cast<double>(work.rows) *
@@ -30,8 +33,8 @@ double total_clocks(const DenseWork& work, const DenseShape& shape, int parts, d
 
 /// Tries the counts that fill the GPU once or nearly, and their halves.
 template <typename Clocks>
-DenseSplit best_split(const DenseWork& work, int64_t most_useful, double most_bytes, Clocks clocks) {
-  const double affordable = most_bytes / partial_bytes(work, 1);
+DenseSplit best_split(const DenseWork& work, int64_t most_useful, Clocks clocks) {
+  const double affordable = (work.operand_bytes - 1) / partial_bytes(work, 1);
   const auto most = static_cast<double>(std::min(most_useful, work.steps / 2));
   DenseSplit best{1, clocks(1)};
   for (auto parts = static_cast<int>(std::min(most, affordable)); parts > 1; parts /= 2) {
@@ -59,13 +62,25 @@ double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, in
 }
 
 DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, int multiprocessors) {
-  return best_split(work, multiprocessors / shape.ranks / count_tiles(work, shape), work.operand_bytes - 1,
+  return best_split(work, multiprocessors / shape.ranks / count_tiles(work, shape),
                     [&](int parts) { return gemm_clocks(work, shape, parts, multiprocessors); });
 }
 
-DenseSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks, int multiprocessors) {
-  return best_split(work, multiprocessors / count_tiles(work, shape), 2 * work.operand_bytes,
-                    [&](int parts) { return total_clocks(work, shape, parts, step_clocks, multiprocessors); });
+ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks, int multiprocessors) {
+  const int64_t tiles = count_tiles(work, shape);
+  const auto [parts, clocks] = best_split(work, multiprocessors / tiles, [&](int count) {
+    return total_clocks(work, shape, count, step_clocks, multiprocessors);
+  });
+  // Each GPC has some multiprocessors left over, the more the larger a cluster is.
+  constexpr std::array<std::pair<int, int>, 4> kRanksAndUnused = {{{8, 28}, {4, 12}, {3, 12}, {2, 0}}};
+  for (const auto& [ranks, unused] : kRanksAndUnused) {
+    if (tiles * ranks > multiprocessors - unused || ranks > work.steps) continue;
+    DenseWork share = work;
+    share.steps = ceil_div(work.steps, ranks);
+    if (total_clocks(share, shape, 1, step_clocks, multiprocessors) + kClusterSumClocks < clocks)
+      return {.ranks = ranks};
+  }
+  return {.parts = parts};
 }
 
 }  // namespace bsgemm::schedule

@@ -35,9 +35,14 @@ struct DenseSplit {
 /// The parts take less memory than the operands.
 [[nodiscard]] DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, int multiprocessors);
 
-/// For a chain, whose tiles span the output's columns and whose steps each take `step_clocks`. The parts may take twice
-/// the operands' memory, since a lone head has too few tiles for the GPU with any less.
-[[nodiscard]] DenseSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks,
+/// One of these is 1.
+struct ChainSplit {
+  int parts = 1;  ///< In the workspace, where they take less memory than the operands.
+  int ranks = 1;  ///< In the shared memory of a cluster: 1, 2, 3, 4 or 8.
+};
+
+/// For a chain, whose tiles span the output's columns and whose steps each take `step_clocks`.
+[[nodiscard]] ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks,
                                           int multiprocessors);
 
 }  // namespace bsgemm::schedule

@@ -160,6 +160,17 @@ GPU_TEST("each chain kernel runs long sums and many tiles", "[chain][large]") {
   });
 }
 
+GPU_TEST("each chain kernel runs too few tiles for the GPU", "[chain][split]") {
+  force_each_kernel(device, [](Forced& forced) {
+    for (const int64_t rows : {1500, 2500, 4200, 6000}) {
+      forced.add(rows, 1200, 64, 64);
+      forced.add(rows, 1190, 24, 128).wide_output = true;
+      forced.add(rows / 2, 1200, 128, 35).batch = {2};
+      forced.add(rows, 1200, 128, 128).activation = BSGEMM_ACTIVATION_RELU;
+    }
+  });
+}
+
 GPU_TEST("a small sample of each chain kernel", "[chain][sample]") {
   force_each_kernel(device, [](Forced& forced) {
     for (const int64_t width : {16, 64, 128}) {

@@ -92,6 +92,25 @@ TEST_CASE("a panel's segments take each of its steps once", "[schedule]") {
   CHECK(cuts > 50);
 }
 
+TEST_CASE("a chain's sum is split in a cluster where the workspace would outgrow its operands", "[schedule]") {
+  const auto split = [](int64_t rows, int64_t middle) {
+    const DenseWork work{1, rows, 64, ceil_div(middle, 128), 256.0 * static_cast<double>(rows + middle)};
+    const ChainSplit found = best_chain_split(work, {2, 64}, 1024, 132);
+    CHECK(std::min(found.parts, found.ranks) == 1);
+    CHECK(found.parts * found.ranks <= work.steps);
+    if (found.parts > 1) CHECK(static_cast<double>(256 * rows * found.parts) < work.operand_bytes);
+    return found;
+  };
+  // The API's tests reach each size of cluster through these rows.
+  CHECK(split(1500, 1200).ranks == 8);
+  CHECK(split(2500, 1200).ranks == 4);
+  CHECK(split(4200, 1200).ranks == 3);
+  CHECK(split(6000, 1200).ranks == 2);
+  CHECK(split(100, 100000).parts > 8);
+  CHECK(split(20000, 1200).ranks == 1);
+  CHECK(split(100, 100).ranks == 1);
+}
+
 TEST_CASE("a dense sum is split only to fill the GPU, and within its operands' memory", "[schedule]") {
   static constexpr int kMultiprocessors = 132;
   const auto parts = [](int64_t rows, int64_t depth, int64_t cols) {

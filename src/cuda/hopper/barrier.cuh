@@ -80,6 +80,19 @@ __device__ __forceinline__ void meet_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+/// The same, after which each thread sees what the others wrote.
+__device__ __forceinline__ void publish_to_cluster() {
+  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+}
+
+/// The same place in the shared memory of one of the cluster's CTAs.
+template <typename T>
+__device__ __forceinline__ T* in_cta(uint32_t rank, T* own) {
+  T* mapped = nullptr;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(own), "r"(rank));
+  return mapped;
+}
+
 /// Makes newly initialised barriers visible to the CTA, to its copy engine, and if asked to its cluster.
 __device__ __forceinline__ void publish_barriers(bool to_cluster) {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

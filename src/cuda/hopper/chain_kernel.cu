@@ -7,6 +7,7 @@
 
 #include "cuda/grid.cuh"
 #include "cuda/hopper/chain_steps.cuh"
+#include "cuda/hopper/cluster_sums.cuh"
 #include "cuda/hopper/piece_writer.cuh"
 #include "cuda/hopper/roles.cuh"
 #include "cuda/launch.h"
@@ -226,6 +227,13 @@ __device__ __forceinline__ void compute_items(const ChainParams& params, Ring ri
       ChainMultiplier<kShape, __half>(params, warp, scale).run(ring, sums);
     }
     pin(sums);
+    if constexpr (!kShape.masked) {
+      const uint32_t inbox =
+          ring.memory + params.ring.buffers_at() + Warps::kConsumerWarps * kChainBuffers * kPieceBytes;
+      if (params.ranks.value() > 1 &&
+          !add_across_cluster<kShape.width / kFragmentSide>(inbox, params.ranks, warp, sums))
+        break;
+    }
     const ChainItem item(params, index);
     writer.write({item.row + warp * kPieceRows, 0, item.head, item.out_entry}, sums);
   }
@@ -246,7 +254,7 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void chain_kernel(const __grid_
   const uint32_t base = shared_base();
   const Ring ring{base, base + kDenseBarriersAt, params.ring.stages, params.ring.stage_bytes};
   ring.init(1, Warps::kConsumerWarps);
-  publish_barriers(false);
+  publish_barriers(params.ranks.value() > 1);
   let_next_grid_start();
 
   Warps::take_role([&](int warp) BSGEMM_INLINED { load_items<kShape>(params, ring, warp); },
@@ -263,7 +271,9 @@ void prepare_chain_kernels() {
 
 void launch_chain_kernel(const ChainShape& shape, const ChainParams& params, const DeviceTraits& device,
                          cudaStream_t stream) {
-  const GridShape grid{std::min<unsigned>(params.items, device.multiprocessors), Warps::kThreads, kDenseSharedBytes};
+  const unsigned ranks = params.ranks.value();
+  const GridShape grid{ranks > 1 ? params.items : std::min<unsigned>(params.items, device.multiprocessors),
+                       Warps::kThreads, kDenseSharedBytes, ranks};
   launch_kernel(kKernels.at(std::ranges::find(kShapes, shape) - kShapes.begin()), grid, device, stream, params);
 }
 

@@ -14,6 +14,7 @@ namespace bsgemm::cuda::hopper {
 inline constexpr int kChainRowGroups = 2;
 inline constexpr int kChainRows = kChainRowGroups * kBoxSide;
 inline constexpr int kChainWidest = 2 * kBoxSide;
+inline constexpr int kChainBuffers = 2;  ///< For each warp's pieces.
 
 /// What is constant in one of the kernels.
 struct ChainShape {
@@ -30,12 +31,14 @@ struct ChainOperand {
   bool has_heads;  ///< Otherwise it is broadcast along them.
 };
 
-/// A work item is a tile of rows, a head, an entry and a part of the sum, counted in that order from the fastest.
+/// A work item is a rank, a tile of rows, a head, an entry and a part in the workspace, counted in that order from the
+/// fastest. A sum is split among ranks or such parts, never both.
 struct ChainParams {
   ChainOperand a, b, c;
   PieceTarget target;  ///< Its entries are `part * entries + entry`.
   DenseRing ring;
   schedule::Divisor row_tiles, heads, entries;
+  schedule::Divisor ranks;  ///< The CTAs of a cluster. If there are several, each has one item.
   uint32_t items;
   int32_t middle, inner_boxes;
   bool bfloat;

@@ -14,12 +14,14 @@ struct ChainItem {
   uint32_t part;
 
   __device__ ChainItem(const ChainParams& params, uint32_t item) {
+    const uint32_t rank = params.ranks.remainder(item);
+    item = params.ranks.divide(item);
     row = static_cast<int32_t>(params.row_tiles.remainder(item)) * kChainRows;
     item = params.row_tiles.divide(item);
     head = static_cast<int32_t>(params.heads.remainder(item));
     out_entry = static_cast<int32_t>(params.heads.divide(item));
     entry = static_cast<int32_t>(params.entries.remainder(out_entry));
-    part = params.entries.divide(out_entry);
+    part = params.entries.divide(out_entry) + rank;
   }
 };
 

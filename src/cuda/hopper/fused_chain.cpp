@@ -13,10 +13,10 @@
 namespace bsgemm::cuda::hopper {
 namespace {
 
+using schedule::ChainSplit;
 using schedule::Divisor;
 
 constexpr std::string_view kFamily = "fused";
-constexpr int kBuffers = 2;
 constexpr int64_t kMostItems = int64_t{1} << 30;
 constexpr int64_t kMostRows = int64_t{1} << 30;
 
@@ -29,9 +29,10 @@ struct Tiling {
         width(static_cast<int>(round_up(problem.chain.width, kBoxSide))),
         step_rows(problem.mask || inner_boxes > 1 || width > kBoxSide ? kBoxSide : 2 * kBoxSide) {}
 
-  [[nodiscard]] DenseRing ring() const {
+  [[nodiscard]] DenseRing ring(const ChainSplit& split) const {
     const int step_boxes = step_rows / kBoxSide * (inner_boxes + width / kBoxSide);
-    return {std::max(step_boxes, inner_boxes * kChainRowGroups), kChainRowGroups, kBuffers};
+    const int inbox_pieces = split.ranks > 1 ? 2 * width / kPieceCols : 0;
+    return {std::max(step_boxes, inner_boxes * kChainRowGroups), kChainRowGroups, kChainBuffers + inbox_pieces};
   }
   [[nodiscard]] double step_clocks() const { return step_rows * (inner_boxes * kBoxSide + width) / 16.0; }
 };
@@ -82,17 +83,18 @@ class FusedChain final : public ChainKernel {
     const Staged staged(chain, stand_in_workspace());
     if (staged.layout.is_too_large()) return std::nullopt;
     const Tiling tiling(problem);
-    const int parts = problem.mask ? 1 : best_parts(chain, tiling);
+    const ChainSplit split = problem.mask ? ChainSplit{} : best_split(chain, tiling);
     const int64_t passes = chain.batch.kept_entries() / entries_at_once(chain.batch);
     const auto copies = std::ranges::count_if(staged.inputs, [](const auto& input) { return input.copy.has_value(); });
     return Choice{{.family = kFamily,
-                   .workspace_bytes = staged.layout.bytes() + parts_of(chain, parts).bytes(),
+                   .workspace_bytes = staged.layout.bytes() + parts_of(chain, split.parts).bytes(),
                    .tile_rows = kChainRows,
                    .tile_cols = tiling.width,
-                   .stages = static_cast<int32_t>(tiling.ring().stages),
-                   .splits = parts,
-                   .launches = static_cast<int32_t>(copies + passes * (parts > 1 ? 2 : 1)),
-                   .tensor_cores = true}};
+                   .stages = static_cast<int32_t>(tiling.ring(split).stages),
+                   .splits = split.parts * split.ranks,
+                   .launches = static_cast<int32_t>(copies + passes * (split.parts > 1 ? 2 : 1)),
+                   .tensor_cores = true},
+                  split.ranks};
   }
 
   void launch(const ChainProblem& problem, const Choice& choice, const Launch& launch) const override {
@@ -109,7 +111,7 @@ class FusedChain final : public ChainKernel {
       Chain part = staged.chain;
       part.batch = slice.batch;
       for (View* view : {&part.a, &part.b, &part.c, &part.out}) *view = slice.of(*view, batch);
-      launch_slice(problem, part, choice.info.splits,
+      launch_slice(problem, part, {choice.info.splits / choice.candidate, choice.candidate},
                    {.stream = launch.stream, .workspace = launch.workspace + staged.layout.bytes()});
     });
   }
@@ -127,16 +129,17 @@ class FusedChain final : public ChainKernel {
     return {entries_at_once(chain.batch), chain.rows, chain.width, count};
   }
 
-  [[nodiscard]] int best_parts(const Chain& chain, const Tiling& tiling) const {
+  [[nodiscard]] ChainSplit best_split(const Chain& chain, const Tiling& tiling) const {
     const int64_t entries = entries_at_once(chain.batch);
     const double operand_bytes = 2.0 * static_cast<double>(entries) *
                                  static_cast<double>((chain.rows + chain.middle) * (chain.inner + chain.width));
     const schedule::DenseWork work{entries, chain.rows, chain.width, ceil_div(chain.middle, tiling.step_rows),
                                    operand_bytes};
-    return best_chain_split(work, {kChainRowGroups, tiling.width}, tiling.step_clocks(), device_.multiprocessors).parts;
+    return best_chain_split(work, {kChainRowGroups, tiling.width}, tiling.step_clocks(), device_.multiprocessors);
   }
 
-  void launch_slice(const ChainProblem& problem, const Chain& chain, int part_count, const Launch& launch) const {
+  void launch_slice(const ChainProblem& problem, const Chain& chain, const ChainSplit& split,
+                    const Launch& launch) const {
     const Tiling tiling(problem);
     const Batch& batch = chain.batch;
     const int64_t heads = batch.ndim > 0 ? batch.shape[batch.ndim - 1] : 1;
@@ -147,7 +150,7 @@ class FusedChain final : public ChainKernel {
       return ChainOperand{make_tile_map(view, {rows, cols, has_heads ? heads : 1, entries}, {kBoxSide, kBoxSide}),
                           has_heads};
     };
-    const WholeParts parts = parts_of(chain, part_count);
+    const WholeParts parts = parts_of(chain, split.parts);
     View out = with_heads(chain.out, batch);
     if (parts.count > 1) {
       out = parts.view(launch.workspace);
@@ -160,19 +163,20 @@ class FusedChain final : public ChainKernel {
         .a = operand(chain.a, chain.rows, chain.inner),
         .b = operand(chain.b, chain.middle, chain.inner),
         .c = operand(chain.c, chain.middle, chain.width),
-        .target = {out, {}, {chain.rows, parts.count > 1 ? parts.pitch() : chain.width, heads, entries}, kBuffers},
-        .ring = tiling.ring(),
+        .target = {out, {}, {chain.rows, parts.count > 1 ? parts.pitch() : chain.width, heads, entries}, kChainBuffers},
+        .ring = tiling.ring(split),
         .row_tiles = Divisor(row_tiles),
         .heads = Divisor(heads),
         .entries = Divisor(entries),
-        .items = static_cast<uint32_t>(row_tiles * heads * entries * parts.count),
+        .ranks = Divisor(split.ranks),
+        .items = static_cast<uint32_t>(row_tiles * heads * entries * split.parts * split.ranks),
         .middle = static_cast<int32_t>(chain.middle),
         .inner_boxes = tiling.inner_boxes,
         .bfloat = chain.a.dtype == DType::kBF16,
         .activation = chain.activation,
         .scale = chain.scale,
         .slope = chain.slope,
-        .steps = {ceil_div(chain.middle, tiling.step_rows), parts.count},
+        .steps = {ceil_div(chain.middle, tiling.step_rows), int64_t{split.parts} * split.ranks},
         .mask_rows = mask.by_row,
         .block_rows = Divisor(mask.geometry.block_rows),
         .block_cols = mask.geometry.block_cols};

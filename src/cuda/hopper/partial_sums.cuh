@@ -19,6 +19,12 @@ struct PartialSums {
   }
 };
 
+__device__ __forceinline__ void add_halves(float4 low, float4 high, float* values) {
+  const FloatFragment part = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (int i = 0; i < 8; i++) values[i] += part[i];
+}
+
 inline constexpr int kAddingThreads = 32 * schedule::kMostAddingWarps;
 /// On one multiprocessor. More would leave too few registers for the loads in flight.
 inline constexpr int kAddingCtas = 4;
@@ -66,11 +72,7 @@ class AddingWarp {
       }
       __syncwarp();  // Keeps the compiler from putting each load off until the one before it is added.
 #pragma unroll
-      for (const auto& [low, high] : loaded) {
-        const FloatFragment some = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-        for (int i = 0; i < 8; i++) values[i] += some[i];
-      }
+      for (const auto& [low, high] : loaded) add_halves(low, high, values);
     }
   }
 
