@@ -48,8 +48,15 @@ double PanelOrder::fill_table(const TileSet& tiles) {
     std::ranges::pop_heap(loads, std::greater{});
     loads.back().first += tiles.team_clocks[gang_rows_.divide(tile)];
     owners[tile] = static_cast<uint16_t>(loads.back().second);
-    list_starts_[owners[tile] + 1]++;
     std::ranges::push_heap(loads, std::greater{});
+  }
+  // The last gangs start late, so they get the lightest lists.
+  std::ranges::sort(loads, std::greater{});
+  std::array<uint16_t, kMostGangs> places{};
+  for (uint32_t gang = 0; gang < gangs; gang++) places[loads[gang].second] = static_cast<uint16_t>(gang);
+  for (uint32_t tile = 0; tile < count; tile++) {
+    owners[tile] = places[owners[tile]];
+    list_starts_[owners[tile] + 1]++;
   }
   for (uint32_t gang = 0; gang < gangs; gang++) list_starts_[gang + 1] += list_starts_[gang];
   std::array<uint16_t, kMostGangs> filled{};
@@ -77,7 +84,7 @@ double PanelOrder::fill_table(const TileSet& tiles) {
     const uint16_t team = listed_[place];
     listed_[place] = static_cast<uint16_t>(team * gang_rows_.value() + rows_taken[team]++);
   }
-  return std::ranges::max(loads).first;
+  return loads.front().first;
 }
 
 }  // namespace bsgemm::schedule

@@ -172,12 +172,14 @@ PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, int64_t depth, 
   // A pair's tile is twice as tall, so it can afford to read somewhat larger weights again.
   const bool weights_stay = cost.weight_bytes <= kL2ShareBytes * (shape.row_ranks > 1 ? 2.25 : 1.125);
   const int64_t band = weights_stay ? 2 / shape.row_ranks : round_up(1 + kL2ShareBytes / (2 * depth * shape.rows()), 2);
+  // Pairs that share their weights write their rows further apart in time with a table, and lose more by it.
+  const double least_gain = shape.row_ranks > 1 ? 1.05 : 0.99;
   return PanelOrder({.team_clocks = cost.team_clocks,
                      .row_tiles = row_tiles,
                      .workers = std::min(multiprocessors / shape.ctas(), cost.teams() * row_tiles),
                      .band = static_cast<int32_t>(std::min<int64_t>(band, row_tiles)),
                      .neighbours_share = shape.ctas() == 1,
-                     .least_gain = weights_stay ? 1.05 : 1.15});
+                     .least_gain = weights_stay ? least_gain : 1.15});
 }
 
 }  // namespace bsgemm::schedule
