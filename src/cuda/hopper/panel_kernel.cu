@@ -1,6 +1,6 @@
 // The panel kernel: forward and backward_input on persistent CTAs that share each chunk of activations among their
 // columns. Tile shape, types and operand orders are run-time values, so there is one kernel for each cell side.
-// Watch for spilled registers: 64 bytes a thread are more than is left of L1, and cost each call 2 µs.
+// Its registers are nearly all in use. Builds that spilled 64 bytes a thread took 2 µs longer for each call.
 #include "cuda/grid.cuh"
 #include "cuda/hopper/panel_epilogue.cuh"
 #include "cuda/hopper/panel_loader.cuh"
