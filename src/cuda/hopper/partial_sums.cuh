@@ -42,6 +42,7 @@ class AddingWarp {
   /// Adds `count` parts, `stride` apart, always in the same order. The whole CTA must call it. Returns whether this is
   /// the warp that has the total.
   __device__ bool add(const PartialSums* first, int64_t stride, int count, FloatFragment& values) const {
+    // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
     __shared__ float shares[schedule::kMostAddingWarps][8][32];
     add_own_parts(first, stride, count, values);
     if (warps_ == 1) return true;
