@@ -167,8 +167,13 @@ def test_split_sums_on_two_streams(device):
 
 
 @on_cuda
-def test_tf32_only_where_pytorch_allows_it(device, monkeypatch):
+def test_tf32_only_where_pytorch_allows_it(device):
     layer, x = layer_of_ones(device), torch.full((256, 64), 1 + 2**-12, device=device)
     assert_close(layer(x), (1 + 2**-12) * Y.expand(256, -1), TOLERANCES[torch.float32])
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    assert_same(layer(x), Y.expand(256, -1))
+    # Not by monkeypatch, which would undo it by deleting an attribute that is only computed.
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        assert_same(layer(x), Y.expand(256, -1))
+    finally:
+        matmul.fp32_precision = before
