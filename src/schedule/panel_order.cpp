@@ -6,6 +6,15 @@
 #include <utility>
 
 namespace bsgemm::schedule {
+namespace {
+
+constexpr uint32_t kMostRounds = 64;  // With more, the formula's differences hardly count. Entries fit 16 bits.
+constexpr uint32_t kBalancingRounds = 4;
+constexpr double kLeastBalancingGain = 1.025;
+
+using Timed = std::pair<double, uint32_t>;
+
+}  // namespace
 
 PanelOrder::PanelOrder(const TileSet& tiles)
     : tiles_(tiles.team_clocks.size() * tiles.row_tiles),
@@ -15,76 +24,101 @@ PanelOrder::PanelOrder(const TileSet& tiles)
       band_tiles_(tiles.band * tiles.team_clocks.size()),
       band_(tiles.band),
       last_band_(std::max(tiles.row_tiles % tiles.band, 1)),
-      gang_shift_(tiles.neighbours_share && tiles.row_tiles % 2 == 0 && tiles.workers % 2 == 0 ? 1 : 0),
+      gang_shift_(tiles.neighbours_share && (tiles.row_tiles | tiles.workers | tiles.band) % 2 == 0 ? 1 : 0),
       gang_rows_(tiles.row_tiles >> gang_shift_) {
-  if (tiles_ > workers_ && tiles_ >> gang_shift_ <= kMostListed && workers_ >> gang_shift_ <= kMostGangs) {
-    has_table_ = fill_table(tiles) * tiles.least_gain < formula_clocks(tiles);
-  }
-}
-
-double PanelOrder::formula_clocks(const TileSet& tiles) const {
-  double busiest = 0;
+  const uint32_t rounds = ceil_div(tiles_, workers_);
+  if (rounds == 1 || rounds > kMostRounds || workers_ >> gang_shift_ > kMostGangs) return;
+  double by_formula = 0;
   for (uint32_t worker = 0; worker < workers_; worker++) {
-    double clocks = 0;
-    for (uint32_t round = 0; from_formula(worker, round).team >= 0; round++) {
-      clocks += tiles.team_clocks[from_formula(worker, round).team];
-    }
-    busiest = std::max(busiest, clocks);
+    by_formula = std::max(by_formula, formula_clocks(tiles, worker, rounds));
   }
-  return busiest;
+  // The formula keeps the teams closest together in the activations, so the table takes no more than it must.
+  if (rounds > kBalancingRounds && try_table(tiles, rounds - kBalancingRounds, by_formula / kLeastBalancingGain))
+    return;
+  try_table(tiles, 0, by_formula / tiles.least_gain);
 }
 
-double PanelOrder::fill_table(const TileSet& tiles) {
+double PanelOrder::formula_clocks(const TileSet& tiles, uint32_t worker, uint32_t rounds) const {
+  double clocks = 0;
+  for (uint32_t round = 0; round < rounds; round++) {
+    if (const int32_t team = from_formula(worker, round).team; team >= 0) clocks += tiles.team_clocks[team];
+  }
+  return clocks;
+}
+
+bool PanelOrder::try_table(const TileSet& tiles, uint32_t rounds, double most_clocks) {
   const uint32_t gangs = workers_ >> gang_shift_;
-  const uint32_t count = tiles_ >> gang_shift_;
-  using Timed = std::pair<double, uint32_t>;
+  const uint32_t count = (tiles_ - rounds * workers_) >> gang_shift_;
+  if (count > kMostListed) return false;
+  std::array<uint16_t, kMostListed> entry_storage{};
+  const auto entries = std::span(entry_storage).first(count);
+  for (uint32_t i = 0; i < count; i++) {
+    const PanelTile tile = numbered(rounds * workers_ + (i << gang_shift_));
+    entries[i] = static_cast<uint16_t>(tile.team * gang_rows_.value() + (tile.row_tile >> gang_shift_));
+  }
+  std::ranges::sort(entries);
 
   // From the heaviest tile to the lightest, each goes to the gang that has the least so far.
+  std::array<double, kMostGangs> starts{};
   std::array<Timed, kMostGangs> gang_storage{};
   const auto loads = std::span(gang_storage).first(gangs);
-  for (uint32_t gang = 0; gang < gangs; gang++) loads[gang] = {0, gang};
+  for (uint32_t gang = 0; gang < gangs; gang++) {
+    starts[gang] = formula_clocks(tiles, gang << gang_shift_, rounds);
+    loads[gang] = {starts[gang], gang};
+  }
+  std::ranges::make_heap(loads, std::greater{});
   std::array<uint16_t, kMostListed> owners{};
   for (uint32_t tile = 0; tile < count; tile++) {
     std::ranges::pop_heap(loads, std::greater{});
-    loads.back().first += tiles.team_clocks[gang_rows_.divide(tile)];
+    loads.back().first += tiles.team_clocks[gang_rows_.divide(entries[tile])];
     owners[tile] = static_cast<uint16_t>(loads.back().second);
     std::ranges::push_heap(loads, std::greater{});
   }
-  // The last gangs start late, so they get the lightest lists.
   std::ranges::sort(loads, std::greater{});
+  if (loads.front().first >= most_clocks) return false;
+  formula_rounds_ = rounds;
+
+  // The last gangs start late, so they get the lightest lists, if those are all their work.
   std::array<uint16_t, kMostGangs> places{};
-  for (uint32_t gang = 0; gang < gangs; gang++) places[loads[gang].second] = static_cast<uint16_t>(gang);
-  for (uint32_t tile = 0; tile < count; tile++) {
-    owners[tile] = places[owners[tile]];
-    list_starts_[owners[tile] + 1]++;
+  for (uint32_t gang = 0; gang < gangs; gang++) {
+    places[loads[gang].second] = static_cast<uint16_t>(rounds == 0 ? gang : loads[gang].second);
   }
+  for (uint32_t tile = 0; tile < count; tile++) list_starts_[places[owners[tile]] + 1]++;
   for (uint32_t gang = 0; gang < gangs; gang++) list_starts_[gang + 1] += list_starts_[gang];
   std::array<uint16_t, kMostGangs> filled{};
-  for (uint32_t tile = 0; tile < count; tile++) {
-    listed_[list_starts_[owners[tile]] + filled[owners[tile]]++] = static_cast<uint16_t>(gang_rows_.divide(tile));
+  for (uint32_t tile = 0, first = 0; tile < count; tile++) {
+    if (gang_rows_.divide(entries[tile]) != gang_rows_.divide(entries[first])) first = tile;
+    const uint16_t gang = places[owners[tile]];
+    listed_[list_starts_[gang] + filled[gang]++] = static_cast<uint16_t>(first);
   }
+  order_in_time(tiles, entries, std::span(starts).first(gangs));
+  return true;
+}
 
-  // Gangs start at different places in their lists, which spreads each team's tiles over the whole run. The tiles
-  // then take their rows in the order of time, so that all teams read the same activations at about the same time.
-  std::array<Timed, kMostListed> tile_storage{};
-  const auto times = std::span(tile_storage).first(count);
-  for (uint32_t gang = 0; gang < gangs; gang++) {
-    const auto list = std::span(listed_).subspan(list_starts_[gang], filled[gang]);
+/// The lists come with the place of each tile's team in `entries`. Gangs start at different places in their lists,
+/// which spreads each team's tiles over the whole run. The tiles then take their rows in the order of time, so that
+/// all teams read the same activations at about the same time.
+void PanelOrder::order_in_time(const TileSet& tiles, std::span<const uint16_t> entries,
+                               std::span<const double> starts) {
+  std::array<Timed, kMostListed> storage{};
+  const auto times = std::span(storage).first(entries.size());
+  for (uint32_t gang = 0; gang < starts.size(); gang++) {
+    const auto list = std::span(listed_).first(list_starts_[gang + 1]).subspan(list_starts_[gang]);
+    if (list.empty()) continue;
     // NOLINTNEXTLINE(modernize-use-ranges): Clang 14, which builds the fuzzer, cannot compile that one.
     std::rotate(list.begin(), list.begin() + gang % list.size(), list.end());
-    double clock = 0;
+    double clock = starts[gang];
     for (uint32_t place = list_starts_[gang]; place < list_starts_[gang + 1]; place++) {
       times[place] = {clock, place};
-      clock += tiles.team_clocks[listed_[place]];
+      clock += tiles.team_clocks[gang_rows_.divide(entries[listed_[place]])];
     }
   }
   std::ranges::sort(times);
   std::array<uint16_t, kMostListed> rows_taken{};
   for (const auto& [clock, place] : times) {
-    const uint16_t team = listed_[place];
-    listed_[place] = static_cast<uint16_t>(team * gang_rows_.value() + rows_taken[team]++);
+    const uint16_t first = listed_[place];
+    listed_[place] = entries[first + rows_taken[first]++];
   }
-  return loads.front().first;
 }
 
 }  // namespace bsgemm::schedule

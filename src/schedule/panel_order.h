@@ -22,11 +22,12 @@ struct TileSet {
   int32_t band = 0;     ///< The row tiles whose activations should be in L2 together.
   /// Whether workers are single CTAs. Neighbours should then have the same team, since L2 merges their loads of W.
   bool neighbours_share = false;
-  double least_gain = 1;  ///< How much sooner a table must finish than the formula, to be used.
+  double least_gain = 1;  ///< How much sooner a table of all tiles must finish than the formula, to be used.
 };
 
-/// Small enough to travel with a launch. Tiles are dealt by a formula, or by a table where their costs are too uneven
-/// for that. A shared counter would need no estimates, but it would need a workspace, zeroed for every call.
+/// Small enough to travel with a launch. Tiles are dealt by a formula, and where their costs are too uneven for that,
+/// the last rounds or all of them by a table. A shared counter would need no estimates, but it would need a workspace,
+/// zeroed for every call; and leaving tiles to further CTAs costs 3 µs for each round of them.
 class PanelOrder {
  public:
   PanelOrder() = default;
@@ -36,23 +37,28 @@ class PanelOrder {
   [[nodiscard]] BSGEMM_PORTABLE uint32_t workers() const { return workers_; }
 
   [[nodiscard]] BSGEMM_PORTABLE PanelTile tile(uint32_t worker, uint32_t round) const {
-    return has_table_ ? from_table(worker, round) : from_formula(worker, round);
+    return round < formula_rounds_ ? from_formula(worker, round) : from_table(worker, round - formula_rounds_);
   }
 
  private:
   static constexpr int kMostListed = 768;
   static constexpr int kMostGangs = 160;
+  static constexpr uint32_t kEndless = ~0U;
 
-  /// Band by band, and in a band from the heaviest team to the lightest. Every other round is dealt backwards, but not
-  /// the last: the last workers start late, on the multiprocessors that were slowest, and should be spared it.
-  [[nodiscard]] BSGEMM_PORTABLE PanelTile from_formula(uint32_t worker, uint32_t round) const {
-    const uint32_t item = round * workers_ + (round % 2 == forward_parity_ ? worker : workers_ - 1 - worker);
-    if (item >= tiles_) return {-1, 0};
-    const uint32_t band = band_tiles_.divide(item);
-    const uint32_t place = band_tiles_.remainder(item);
+  /// Tiles are numbered band by band, and in a band from the heaviest team to the lightest.
+  [[nodiscard]] BSGEMM_PORTABLE PanelTile numbered(uint32_t number) const {
+    if (number >= tiles_) return {-1, 0};
+    const uint32_t band = band_tiles_.divide(number);
+    const uint32_t place = band_tiles_.remainder(number);
     const Divisor height = band < full_bands_ ? band_ : last_band_;
     return {static_cast<int32_t>(height.divide(place)),
             static_cast<int32_t>(band * band_.value() + height.remainder(place))};
+  }
+
+  /// Every other round is dealt backwards, but not the last: the last workers start late, on the multiprocessors that
+  /// were slowest, and should be spared it.
+  [[nodiscard]] BSGEMM_PORTABLE PanelTile from_formula(uint32_t worker, uint32_t round) const {
+    return numbered(round * workers_ + (round % 2 == forward_parity_ ? worker : workers_ - 1 - worker));
   }
 
   /// The table lists the work of *gangs*: one worker, or two neighbours that take neighbouring row tiles.
@@ -64,14 +70,17 @@ class PanelOrder {
             static_cast<int32_t>(gang_rows_.remainder(listed_[place]) << gang_shift_ | (worker & gang_shift_))};
   }
 
-  [[nodiscard]] double formula_clocks(const TileSet& tiles) const;
-  /// Returns the clocks of the busiest gang.
-  double fill_table(const TileSet& tiles);
+  /// Of the worker's tiles in the formula's first `rounds`.
+  [[nodiscard]] double formula_clocks(const TileSet& tiles, uint32_t worker, uint32_t rounds) const;
+  /// Lists the tiles that follow the formula's first `rounds`, if there is room and if the busiest gang then takes less
+  /// than `most_clocks`. Returns whether it did.
+  bool try_table(const TileSet& tiles, uint32_t rounds, double most_clocks);
+  void order_in_time(const TileSet& tiles, std::span<const uint16_t> entries, std::span<const double> starts);
 
   uint32_t tiles_ = 0, workers_ = 1, full_bands_ = 0, forward_parity_ = 0;
   Divisor band_tiles_, band_, last_band_;
 
-  bool has_table_ = false;
+  uint32_t formula_rounds_ = kEndless;
   uint32_t gang_shift_ = 0;
   Divisor gang_rows_;
   uint16_t list_starts_[kMostGangs + 1] = {};

@@ -165,13 +165,18 @@ double PanelCost::clocks(int64_t row_tiles, int multiprocessors) const {
   return slowdown * overlapped(overlapped(busiest, l2), memory) + (shape.ctas() - 1) * kPairStartClocks;
 }
 
-PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, int64_t depth, int multiprocessors) {
+PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, RowLengths lengths, int multiprocessors) {
   // The shortest band reads the activations at an even pace. Weights too large for L2 come from memory again for each
   // band, and then bands should be as tall as L2 allows; a table, which has no bands, must win by more.
   const PanelShape& shape = cost.shape;
   // A pair's tile is twice as tall, so it can afford to read somewhat larger weights again.
   const bool weights_stay = cost.weight_bytes <= kL2ShareBytes * (shape.row_ranks > 1 ? 2.25 : 1.125);
-  const int64_t band = weights_stay ? 2 / shape.row_ranks : round_up(1 + kL2ShareBytes / (2 * depth * shape.rows()), 2);
+  const int64_t tallest = round_up(1 + kL2ShareBytes / (2 * lengths.input * shape.rows()), 2);
+  int64_t band = weights_stay ? 2 / shape.row_ranks : tallest;
+  // If output rows do not start on sectors of 32 bytes, teams share sectors, and should write them before they leave
+  // L2. That is worth reading the weights again for, up to twice the output's bytes.
+  const double output_bytes = 2.0 * static_cast<double>(lengths.output) * shape.rows();
+  if (!weights_stay && lengths.output % 16 != 0 && cost.weight_bytes <= 2 * output_bytes) band = 1;
   // Pairs that share their weights write their rows further apart in time with a table, and lose more by it.
   const double least_gain = shape.row_ranks > 1 ? 1.05 : 0.99;
   return PanelOrder({.team_clocks = cost.team_clocks,

@@ -55,7 +55,10 @@ struct Teams {
 /// One arrangement for each shape.
 std::vector<Teams> form_teams(const Strips& strips, int side, std::span<const PanelShape> shapes);
 
-/// `depth` is the summed dimension's extent.
-PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, int64_t depth, int multiprocessors);
+struct RowLengths {
+  int64_t input, output;
+};
+
+PanelOrder order_tiles(const PanelCost& cost, int32_t row_tiles, RowLengths lengths, int multiprocessors);
 
 }  // namespace bsgemm::schedule

@@ -1,5 +1,6 @@
 // Reads the panel kernel's tables as the kernel does, and checks that they cover everything exactly once.
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 #include "catch.h"
@@ -187,7 +188,7 @@ TEST_CASE("persistent workers take every output tile once", "[schedule]") {
     const int32_t row_tiles = up_to(100);
     if (cost.shape.ranks == 1) cost.shape.row_ranks = up_to(2);
     cost.weight_bytes = up_to(40) << 20;
-    const PanelOrder order = order_tiles(cost, row_tiles, up_to(20000), 1 + up_to(180));
+    const PanelOrder order = order_tiles(cost, row_tiles, {up_to(20000), up_to(100000)}, 1 + up_to(180));
     CAPTURE(trial);
     CHECK_NOTHROW(follow(order, cost, row_tiles));
   }
@@ -196,7 +197,28 @@ TEST_CASE("persistent workers take every output tile once", "[schedule]") {
 TEST_CASE("a heavy team's workers are spared the light tiles", "[schedule]") {
   PanelCost cost{.team_clocks = std::vector<double>(16, 1000)};
   cost.team_clocks[0] = 5000;
-  CHECK(follow(order_tiles(cost, 32, 4096, 132), cost, 32) == 5000);
+  CHECK(follow(order_tiles(cost, 32, {4096, 4096}, 132), cost, 32) == 5000);
+}
+
+TEST_CASE("uneven tiles end together even when there are too many to list", "[schedule]") {
+  std::mt19937 random(4);
+  PanelCost cost{.shape = {2, 2, 1, 2}, .team_clocks = std::vector<double>(112)};
+  for (double& clocks : cost.team_clocks) clocks = 1000.0 * (2 + std::binomial_distribution(32, 0.1)(random));
+  std::ranges::sort(cost.team_clocks, std::greater{});
+  const double even = std::accumulate(cost.team_clocks.begin(), cost.team_clocks.end(), 0.0) * 16 / 66;
+  CHECK(follow(order_tiles(cost, 16, {4096, 4096}, 132), cost, 16) < 1.02 * even);
+}
+
+TEST_CASE("teams that share sectors of the output take the same rows together", "[schedule]") {
+  const PanelCost cost{.shape = {1, 4, 2}, .team_clocks = std::vector<double>(99, 1000), .weight_bytes = 20e6};
+  const auto last_row_tile_at_first = [&](int64_t features) {
+    const PanelOrder order = order_tiles(cost, 32, {768, features}, 132);
+    int32_t last = 0;
+    for (uint32_t worker = 0; worker < order.workers(); worker++) last = std::max(last, order.tile(worker, 0).row_tile);
+    return last;
+  };
+  CHECK(last_row_tile_at_first(50257) == 0);
+  CHECK(last_row_tile_at_first(50304) == 31);
 }
 
 TEST_CASE("a tile's cost grows with its sum, past the depth at which footprints fold", "[schedule]") {
@@ -237,7 +259,7 @@ TEST_CASE("the results take a step of their own only after a long sum", "[schedu
 TEST_CASE("the last workers are spared the last round", "[schedule]") {
   const PanelCost cost{.team_clocks = std::vector<double>(1, 1000)};
   for (uint32_t rounds = 1; rounds < 5; rounds++) {
-    const PanelOrder order = order_tiles(cost, static_cast<int32_t>(rounds * 132 + 100), 4096, 132);
+    const PanelOrder order = order_tiles(cost, static_cast<int32_t>(rounds * 132 + 100), {4096, 4096}, 132);
     CHECK(order.tile(0, rounds).team == 0);
     CHECK(order.tile(131, rounds).team < 0);
   }

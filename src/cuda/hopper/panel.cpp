@@ -133,7 +133,7 @@ class PanelKernel final : public Kernel {
     const int64_t entries = product.batch.kept_entries();
     const int64_t row_tiles = ceil_div(product.rows, shape.rows());
     const auto order_tiles = [&](int32_t count) {
-      return schedule::order_tiles(chosen.cost, count, oriented.depth, device_.multiprocessors);
+      return schedule::order_tiles(chosen.cost, count, {oriented.depth, oriented.features}, device_.multiprocessors);
     };
     PanelParams params{.heads = launch.table<schedule::PanelHead>(chosen.heads),
                        .steps = launch.table<schedule::PanelStep>(chosen.steps),
