@@ -178,8 +178,8 @@ class StepWriter {
       for (const int32_t chunk : chunks) {
         ChunkUse& use = uses_[chunk];
         if (use.cells[rank] == 0 || (use.cells[1 - rank] > 0) != shared) continue;
-        ChunkLoad::Route route = ChunkLoad::kOwn;
-        if (shared) route = turn++ % 2 == rank ? ChunkLoad::kToBoth : ChunkLoad::kFromPeer;
+        Route route = Route::kOwn;
+        if (shared) route = turn++ % 2 == rank ? Route::kToBoth : Route::kFromPeer;
         OpenStep& step = open_[use.step];
         use.slot = static_cast<int>(step.chunks++);
         tables_.words[step.first_word + use.slot] = ChunkLoad::make(chunk, route).bits;

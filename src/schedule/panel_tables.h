@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "core/portable.h"
+#include "schedule/route.h"
 
 namespace bsgemm::schedule {
 
@@ -58,11 +59,10 @@ BSGEMM_PORTABLE constexpr int lists_per_strip(int side) { return kStripWidth / s
 
 /// How a step gets one of its chunks.
 struct ChunkLoad {
-  enum Route : uint32_t { kUnused, kFromPeer, kOwn, kToBoth };
   uint32_t bits = 0;
 
   BSGEMM_PORTABLE static ChunkLoad make(int32_t chunk, Route route) {
-    return {static_cast<uint32_t>(chunk) << 2 | route};
+    return {static_cast<uint32_t>(chunk) << 2 | static_cast<uint32_t>(route)};
   }
   [[nodiscard]] BSGEMM_PORTABLE int32_t chunk() const { return static_cast<int32_t>(bits >> 2); }
   [[nodiscard]] BSGEMM_PORTABLE Route route() const { return static_cast<Route>(bits & 3); }

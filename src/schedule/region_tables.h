@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "core/portable.h"
+#include "schedule/route.h"
 
 namespace bsgemm::schedule {
 
@@ -19,20 +20,20 @@ inline constexpr int kRegionFeatures = 28 * 64;  ///< The most that a region loa
 
 struct RegionHead {
   int32_t first_slot = 0, slots = 0;
-  int32_t first_chunk = 0;
-  int16_t chunks = 0;
-  int16_t shared_chunks = 0;  ///< How many of them, the first, are also the first of the other region in its pair.
 };
 
+/// Every region has equally many entries, the last of them unused, so that its loads can start after one look-up. Those
+/// that a pair shares come first.
 struct RegionChunk {
   uint32_t bits = 0;
 
-  /// `feature` is the first, and is even.
-  BSGEMM_PORTABLE static RegionChunk make(int32_t feature, bool of_dy) {
-    return {static_cast<uint32_t>(feature) | (of_dy ? 1U : 0U)};
+  /// `feature` is the first, and a multiple of 8.
+  BSGEMM_PORTABLE static RegionChunk make(int32_t feature, bool of_dy, Route route) {
+    return {static_cast<uint32_t>(feature) | (of_dy ? 4U : 0U) | static_cast<uint32_t>(route)};
   }
-  [[nodiscard]] BSGEMM_PORTABLE int32_t feature() const { return static_cast<int32_t>(bits & ~1U); }
-  [[nodiscard]] BSGEMM_PORTABLE bool of_dy() const { return (bits & 1) != 0; }
+  [[nodiscard]] BSGEMM_PORTABLE int32_t feature() const { return static_cast<int32_t>(bits & ~7U); }
+  [[nodiscard]] BSGEMM_PORTABLE bool of_dy() const { return (bits & 4) != 0; }
+  [[nodiscard]] BSGEMM_PORTABLE Route route() const { return static_cast<Route>(bits & 3); }
 };
 
 struct RegionSlot {

@@ -9,24 +9,21 @@
 #include <numeric>
 #include <utility>
 
-#include "schedule/adding.h"
 #include "schedule/grouping.h"
 #include "schedule/machine.h"
 
 namespace bsgemm::schedule {
 namespace {
 
-constexpr int kMultiplyRows = 16;
-
-/// What 16 rows of one slot cost: bound by shared memory for 16-slots, and by the tensor cores for the others.
-double slot_clocks(int side) {
-  if (side == 16) return 6.6;
-  return side == 32 ? 16.2 : 37;
-}
-
-/// Regions of such a pattern run in step, and L2 then merges their requests. That saves more than pairs would.
-bool is_nearly_full(const CellGrid& slots) {
-  return static_cast<double>(slots.lines.entries.size()) > 0.9 * slots.lines.count() * slots.crosses;
+int64_t count_used_features(const CellGrid& cells) {
+  constexpr int kLine = 64;
+  const int shift = std::countr_zero(static_cast<unsigned>(kLine / cells.side));
+  std::vector<uint8_t> of_x((cells.crosses >> shift) + 1), of_dy((cells.lines.count() >> shift) + 1);
+  for (const LineEntry& cell : cells.lines.entries) of_x[cell.cross >> shift] = 1;
+  for (int32_t col = 0; col < cells.lines.count(); col++) {
+    if (!cells.lines[col].empty()) of_dy[col >> shift] = 1;
+  }
+  return kLine * (std::ranges::count(of_x, 1) + std::ranges::count(of_dy, 1));
 }
 
 /// The chunks that a region loads, on average, from a band of dy chunks whose slots lie in `x_chunks` chunks of x.
@@ -61,7 +58,7 @@ bool is_promising(const CellGrid& cells, const RegionShape& shape) {
 
 SlotGrid cover_with_slots(const CellGrid& cells, int side) {
   const int per_side = side / cells.side;
-  SlotGrid grid{{side, ceil_div(cells.crosses, per_side), {{0}, {}}}, per_side, {}};
+  SlotGrid grid{{side, ceil_div(cells.crosses, per_side), {{0}, {}}}, per_side, {}, count_used_features(cells)};
   std::vector<LineEntry>& slots = grid.slots.lines.entries;
   if (per_side == 1) {
     grid.slots.lines = cells.lines;
@@ -93,69 +90,40 @@ SlotGrid cover_with_slots(const CellGrid& cells, int side) {
   return grid;
 }
 
-int RegionCost::step_rows(int stages) const {
-  const int fewest = shape.slot == 64 ? 2 * kMultiplyRows : kMultiplyRows;
-  int rows = 64;
-  while (rows > fewest && stages * stage_bytes(rows) > kRegionRingBytes) rows /= 2;
-  return rows;
-}
-
-double RegionCost::clocks(int64_t rows, int64_t entries, int splits, int multiprocessors) const {
-  constexpr double kItemClocks = 3100;        // Filling the pipeline,
-  constexpr double kWriteClocks = 0.08;       // and writing each element of the result.
-  constexpr double kSmallSlotClocks = 72;     // A warp's wait for its operands, for each 16 rows of small slots.
-  constexpr double kReduceRoundClocks = 470;  // Each round of loads in the launch that adds the parts.
-  constexpr double kIssueClocks = 300;        // A step's fixed cost to the loading warps,
-  constexpr double kChunkIssueClocks = 6;     // and each chunk's.
-  constexpr double kNarrowSlowdown = 1.5;     // L2 delivers half lines more slowly.
-  const double multiplies = static_cast<double>(rows) / kMultiplyRows;
-  const double chunk_bytes = 2.0 * kMultiplyRows * shape.chunk;
-  const double issuing = (kIssueClocks + kChunkIssueClocks * most_chunks) * kMultiplyRows / step_rows(kRegionStages);
-  const double loading = std::max(issuing, most_chunks * chunk_bytes / kMultiprocessorBytesPerClock);
-  // 32-slots are bound by the busiest of the four tensor cores.
-  const double summing = (shape.slot == 32 ? round_up(most_slots, 4) : most_slots) * slot_clocks(shape.slot) +
-                         (shape.slot < 64 ? kSmallSlotClocks : 0);
-  const double item = overlapped(summing, loading) * multiplies / splits + kItemClocks +
-                      kWriteClocks * most_slots * shape.slot * shape.slot;
-  const double busiest = item * static_cast<double>(ceil_div(entries * regions * splits, multiprocessors));
-  const double loaded = static_cast<double>(chunks) - (1 - kPairShare / 2) * static_cast<double>(shared_chunks);
-  const double streamed = static_cast<double>(entries) * loaded * multiplies * chunk_bytes;
-  const double product = overlapped(busiest, streamed * (shape.chunk == 64 ? 1 : kNarrowSlowdown) / kL2BytesPerClock);
-  if (splits == 1) return product;
-  return product + kReduceRoundClocks * ceil_div(splits, kPartsAtOnce * adding_warps(splits)) +
-         adding_clocks(static_cast<double>(entries * splits * partial_bytes()));
-}
-
-RegionCost::Split RegionCost::best_split(int64_t rows, int64_t entries, int64_t features, int multiprocessors) const {
-  constexpr int kFewestRows = 64;
-  const double affordable =
-      2.0 * static_cast<double>(rows) * static_cast<double>(features) / static_cast<double>(partial_bytes());
-  const int64_t useful = std::min(multiprocessors / (entries * regions), rows / kFewestRows);
-  Split best{1, clocks(rows, entries, 1, multiprocessors)};
-  for (auto parts = static_cast<int>(std::min(static_cast<double>(useful), affordable)); parts > 1; parts /= 2) {
-    const double time = clocks(rows, entries, parts, multiprocessors);
-    if (time < best.clocks) best = {parts, time};
+std::vector<RegionCount> region_counts(const SlotGrid& grid, const RegionShape& shape, int multiprocessors) {
+  const auto slots = static_cast<int64_t>(grid.slots.lines.entries.size());
+  const int64_t fewest = ceil_div(slots, shape.most_slots());
+  // L2 merges the requests of regions that run in step, which saves as much as pairs would, and with no waiting. They
+  // fall out of step if there are several waves of them, or if their slots are large and unevenly spread.
+  const bool is_nearly_full = static_cast<double>(slots) > 0.9 * grid.slots.lines.count() * grid.slots.crosses;
+  const bool drifts = fewest > multiprocessors || (shape.slot == 64 && 2 * slots > multiprocessors && !is_nearly_full);
+  const int ctas = drifts && multiprocessors > 1 ? 2 : 1;
+  std::vector<RegionCount> counts{{static_cast<int32_t>(round_up(fewest, multiprocessors / ctas * ctas)), ctas}};
+  const int64_t most_splits = multiprocessors / fewest;
+  for (const int splits : {2, 3, 4, 6, 8, 12, 16, 32, 64}) {
+    if (splits < most_splits && multiprocessors / splits < slots) counts.push_back({multiprocessors / splits, 1});
   }
-  return best;
+  if (most_splits > 1) counts.push_back({static_cast<int32_t>(multiprocessors / most_splits), 1});
+  return counts;
 }
 
-RegionCut::RegionCut(const SlotGrid& grid, const RegionShape& shape, int32_t wanted)
+RegionCut::RegionCut(const SlotGrid& grid, const RegionShape& shape, RegionCount count)
     : grid_(grid),
       shape_(shape),
-      ctas_(wanted % 2 == 0 && !is_nearly_full(grid.slots) ? 2 : 1),
+      ctas_(count.ctas),
       chunk_shift_(std::countr_zero(static_cast<unsigned>(shape.chunk / shape.slot))),
       x_chunks_(chunk_of(grid.slots.crosses) + 1),
       dy_chunks_(chunk_of(grid.slots.lines.count()) + 1) {
   const auto slots = static_cast<int64_t>(grid.slots.lines.entries.size());
   const int most_slots = ctas_ * shape.most_slots();
-  auto capacity = static_cast<int>(std::clamp<int64_t>(ceil_div(slots, wanted / ctas_), ctas_, most_slots));
+  auto capacity = static_cast<int>(std::clamp<int64_t>(ceil_div(slots, count.regions / ctas_), ctas_, most_slots));
   // The busiest warps set the pace, so the others may as well have as many slots.
   if (shape.slot == 16 && capacity > ctas_ * 64) capacity = round_up(capacity, ctas_ * 8);
   order_slots(ceil_div(capacity, ctas_));
   const int most_chunks = kRegionFeatures / shape.chunk;
   cut_ = cut(capacity, most_chunks);
   // Regions that ran out of room for chunks leave more for the rest to hold.
-  while (cut_.cost.regions > wanted && capacity < most_slots) {
+  while (cut_.cost.regions > count.regions && capacity < most_slots) {
     capacity = std::min(capacity + 1 + capacity / 16, most_slots);
     cut_ = cut(capacity, most_chunks);
   }
@@ -163,7 +131,7 @@ RegionCut::RegionCut(const SlotGrid& grid, const RegionShape& shape, int32_t wan
   for (const int limit : {most_chunks / 4, most_chunks / 2}) {
     if (cut_.cost.most_chunks <= limit || cut_.cost.chunks > int64_t{limit} * cut_.cost.regions) continue;
     Cut narrower = cut(capacity, limit);
-    if (narrower.cost.regions <= std::max(wanted, cut_.cost.regions)) cut_ = std::move(narrower);
+    if (narrower.cost.regions <= std::max(count.regions, cut_.cost.regions)) cut_ = std::move(narrower);
   }
 }
 
@@ -236,7 +204,11 @@ void RegionCut::append_band(const std::vector<int32_t>& dy_chunks, bool upwards,
 
 /// `capacity` is in slots, for a pair if there are pairs.
 RegionCut::Cut RegionCut::cut(int capacity, int most_chunks) const {
-  Cut result{{}, {.shape = shape_, .ctas = ctas_, .slots = static_cast<int64_t>(order_.size())}};
+  Cut result{{},
+             {.shape = shape_,
+              .ctas = ctas_,
+              .slots = static_cast<int64_t>(order_.size()),
+              .used_features = grid_.used_features}};
   RegionCost& cost = result.cost;
   std::vector<int32_t> x_user(x_chunks_, -1);
   std::vector<int32_t> dy_user(dy_chunks_, -1);
@@ -296,7 +268,7 @@ void RegionCut::write_slots(std::span<const Slot> slots, const RegionHead& head,
   };
   std::array<int32_t, kRegionFeatures / 16 + 1> starts{};
   for (const Slot& slot : slots) starts[key(slot) + 1]++;
-  std::partial_sum(starts.begin(), starts.begin() + (head.chunks << chunk_shift_), starts.begin());
+  std::partial_sum(starts.begin(), starts.begin() + (cut_.cost.most_chunks << chunk_shift_), starts.begin());
   for (const Slot& slot : slots) {
     const size_t place = head.first_slot + starts[key(slot)]++;
     tables.slots[place] = {static_cast<uint16_t>(position(0, slot.row) * shape_.slot),
@@ -330,22 +302,25 @@ RegionTables RegionCut::write_tables(int multiprocessors) const {
   std::vector<int32_t> places(x_chunks_ + dy_chunks_, -1);
   std::array<std::vector<int32_t>, 2> needed;
   std::vector<int32_t> chunks;
-  tables.chunks.reserve(cut_.cost.chunks);
+  tables.chunks.resize(static_cast<size_t>(cut_.cost.regions) * cut_.cost.most_chunks);
   for (const int32_t first : launch_order(multiprocessors)) {
     for (int rank = 0; rank < ctas_; rank++) find_chunks(region(first + rank), places, needed[rank]);
     for (int rank = 0; rank < ctas_; rank++) {
       chunks.clear();
       std::ranges::set_intersection(needed[0], needed[1], std::back_inserter(chunks));
-      const auto shared = static_cast<int16_t>(chunks.size());
+      const auto shared = static_cast<int32_t>(chunks.size());
       std::ranges::set_difference(needed[rank], needed[1 - rank], std::back_inserter(chunks));
       const std::span<const Slot> slots = region(first + rank);
       const auto count = static_cast<int32_t>(slots.size());
-      tables.heads.push_back({cut_.ends[first + rank] - count, count, static_cast<int32_t>(tables.chunks.size()),
-                              static_cast<int16_t>(chunks.size()), shared});
+      RegionChunk* entries = &tables.chunks[tables.heads.size() * cut_.cost.most_chunks];
+      tables.heads.push_back({cut_.ends[first + rank] - count, count});
       for (int32_t place = 0; const int32_t chunk : chunks) {
-        places[chunk] = place++;
+        // Each loading warp takes every fourth place, and should send as many as it receives.
+        const Route of_pair = (place + place / 4 + rank) % 2 == 0 ? Route::kToBoth : Route::kFromPeer;
         const bool of_dy = chunk >= x_chunks_;
-        tables.chunks.push_back(RegionChunk::make((of_dy ? chunk - x_chunks_ : chunk) * shape_.chunk, of_dy));
+        entries[place] = RegionChunk::make((of_dy ? chunk - x_chunks_ : chunk) * shape_.chunk, of_dy,
+                                           place < shared ? of_pair : Route::kOwn);
+        places[chunk] = place++;
       }
       write_slots(slots, tables.heads.back(), places, tables);
       for (const int32_t chunk : chunks) places[chunk] = -1;

@@ -1,4 +1,4 @@
-// Cuts a pattern into regions that load few chunks, and estimates how long they take.
+// Cuts a pattern into regions that load few chunks.
 #pragma once
 
 #include <cstdint>
@@ -6,16 +6,10 @@
 #include <vector>
 
 #include "schedule/cells.h"
+#include "schedule/region_cost.h"
 #include "schedule/region_tables.h"
 
 namespace bsgemm::schedule {
-
-struct RegionShape {
-  int slot = 64;   ///< A slot's side: the pattern's cell side, or 64.
-  int chunk = 64;  ///< A chunk's features: 64, or 32 for a slot no larger.
-
-  [[nodiscard]] int most_slots() const { return kRegionElements / (slot * slot); }
-};
 
 /// Whether the tables' fields are wide enough for this pattern, whose cell_side() is not 0.
 bool fits_region_tables(const Pattern& pattern);
@@ -28,36 +22,20 @@ struct SlotGrid {
   CellGrid slots;  ///< An entry's `block` is its number among the slots.
   int pieces_per_side = 1;
   std::vector<int32_t> blocks;  ///< For each slot, its pieces' blocks row by row; -1 where absent.
+  int64_t used_features = 0;    ///< Of x and dy, in the whole lines of 64 that memory delivers.
 };
 
 /// `cells` are by column, and `side` is a multiple of theirs.
 SlotGrid cover_with_slots(const CellGrid& cells, int side);
 
-/// Enough about a set of regions to estimate its time for any number of rows, in clocks of an H100.
-struct RegionCost {
-  RegionShape shape;
-  int ctas = 1;  ///< 2 if the regions run in pairs. Their number is then even, and the last may be empty.
-  int32_t regions = 0;
-  int most_slots = 0, most_chunks = 0;  ///< In one region.
-  int64_t slots = 0, chunks = 0;        ///< In all.
-  int64_t shared_chunks = 0;            ///< Those among them that both regions of a pair load, counted for each.
-
-  /// The rows of a step: 64, or as many as leave room for `stages`, down to 16 (32 for 64-slots).
-  [[nodiscard]] int step_rows(int stages) const;
-  [[nodiscard]] int stage_bytes(int rows) const { return 2 * rows * most_chunks * shape.chunk; }
-  /// What one part of one split result takes in the workspace.
-  [[nodiscard]] int64_t partial_bytes() const { return 4 * slots * shape.slot * shape.slot; }
-
-  /// For `entries` results that each sum `rows` rows, in `splits` parts.
-  [[nodiscard]] double clocks(int64_t rows, int64_t entries, int splits, int multiprocessors) const;
-
-  struct Split {
-    int parts;
-    double clocks;
-  };
-  /// The quickest whose partial sums take less memory than x and dy, which have `features` columns together.
-  [[nodiscard]] Split best_split(int64_t rows, int64_t entries, int64_t features, int multiprocessors) const;
+/// How to cut: into at most so many regions, if they can hold the slots and their chunks, and whether those are pairs.
+struct RegionCount {
+  int32_t regions;  ///< A multiple of `ctas`.
+  int ctas;
 };
+
+/// Those worth trying: the counts that fill the GPU whole, alone or with the rows split among CTAs.
+std::vector<RegionCount> region_counts(const SlotGrid& grid, const RegionShape& shape, int multiprocessors);
 
 struct RegionTables {
   std::vector<RegionHead> heads;
@@ -69,8 +47,7 @@ struct RegionTables {
 /// The slots in an order in which neighbours share chunks, and the places where it is cut into regions.
 class RegionCut {
  public:
-  /// Makes at most `wanted` regions if they can hold the slots and their chunks. They are in pairs if that is even.
-  RegionCut(const SlotGrid& grid, const RegionShape& shape, int32_t wanted);
+  RegionCut(const SlotGrid& grid, const RegionShape& shape, RegionCount count);
 
   [[nodiscard]] const RegionCost& cost() const { return cut_.cost; }
   [[nodiscard]] RegionTables write_tables(int multiprocessors) const;

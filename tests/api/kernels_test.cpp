@@ -232,10 +232,38 @@ GPU_TEST("each kernel runs thousands of tiles that are batch entries", "[kernels
   });
 }
 
-// A split sum ends in a burst of stores, behind which a CTA's last signal to its peer can lag.
+// Regions pair up when there are several waves of them, or many with slots of 64.
+GPU_TEST("the region kernel runs pairs in every order", "[kernels][large]") {
+  ProductCases cases;
+  for (const KernelRow& row : rows_for(device, kernel_table())) {
+    if (!row.hint.starts_with("region")) continue;
+    Forced forced(row, kBackwardWeights, cases);
+    for (size_t choice = 0; choice < 8; choice++) {
+      const Sides block = row.blocks[choice % row.blocks.size()];
+      ProductCase& test = forced.add(block, choice % 2 == 0 ? 150 : 33, 3000, 3500, choice > 5);
+      test.pattern.mask = Mask::kRandom;
+      test.pattern.density = 0.5;
+      set_orders(test, choice);
+      if (choice > 3) randomize_options(test, forced.random());
+    }
+  }
+  expect_correct(device, cases);
+}
+
+GPU_TEST("the region kernel's pairs go round their ring", "[kernels][sample]") {
+  if (compute_capability(device) != 90) return;
+  const KernelRow row{.hint = "region:64"};
+  ProductCases cases;
+  ProductCase& test = Forced(row, kBackwardWeights, cases).add({64, 64}, 1000, 1024, 1024);
+  test.pattern.mask = Mask::kRandom;
+  test.pattern.density = 0.5;
+  expect_correct(device, cases);
+}
+
+// Wide results end in a burst of stores, behind which a CTA's last signal to its peer can lag.
 GPU_TEST("neither CTA of a pair exits too soon", "[kernels][split]") {
-  const ProductCase test{
-      .product = kBackwardWeights, .dtype = BSGEMM_BF16, .pattern = {3072, 768, {32, 32}, 0.25}, .m = 4096};
+  ProductCase test{.product = kBackwardWeights, .dtype = BSGEMM_BF16, .pattern = {1024, 1024, {64, 64}, 0.6}, .m = 512};
+  test.wide_output = true;
   ProductTrial trial(device, test);
   expect_no_fault(trial, [&] {
     trial.prepare();

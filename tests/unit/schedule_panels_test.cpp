@@ -77,9 +77,9 @@ class PanelReader {
     expect(shape_.row_groups == 1 || step.chunks() <= 1, "tall chunks overlap");
     for (uint32_t slot = 0; slot < kListsAt; slot++) {
       const ChunkLoad load{words_of(step)[slot]};
-      expect((load.route() != ChunkLoad::kUnused) == (slot < step.chunks()), "the expected bytes are wrong");
-      if (load.route() != ChunkLoad::kToBoth && load.route() != ChunkLoad::kFromPeer) continue;
-      const auto other = load.route() == ChunkLoad::kToBoth ? ChunkLoad::kFromPeer : ChunkLoad::kToBoth;
+      expect((load.route() != Route::kUnused) == (slot < step.chunks()), "the expected bytes are wrong");
+      if (load.route() != Route::kToBoth && load.route() != Route::kFromPeer) continue;
+      const auto other = load.route() == Route::kToBoth ? Route::kFromPeer : Route::kToBoth;
       expect(words_of(peer)[peer.chunks() - step.chunks() + slot] == ChunkLoad::make(load.chunk(), other).bits,
              "a pair disagrees on a multicast");
     }

@@ -45,6 +45,7 @@ class PanelLoader {
  private:
   using PanelStep = schedule::PanelStep;
   using ChunkLoad = schedule::ChunkLoad;
+  using Route = schedule::Route;
   static constexpr uint32_t kCellBytes = kSide * kSide * 2;
   static constexpr int kFirstCellLane = 32 - schedule::most_step_cells(64);
 
@@ -61,7 +62,7 @@ class PanelLoader {
 
   /// One lane's use of the copy engine.
   struct Copy {
-    ChunkLoad::Route route;
+    Route route;
     uint32_t offset;
     const CUtensorMap* map;
     BoxCoordinates at;
@@ -123,7 +124,7 @@ class PanelLoader {
 
     // Everything so far reads plan tables only, and so overlaps the ring's previous use and the previous grid.
     if (turn < kLoaderWarps) {
-      if (copy.route >= ChunkLoad::kOwn) prefetch_box(*copy.map, copy.at);
+      if (copy.route >= Route::kOwn) prefetch_box(*copy.map, copy.at);
       __syncwarp();
       wait_for_prior_grid();
       if (relay.follows) take_baton(turn);
@@ -132,9 +133,9 @@ class PanelLoader {
     await_done(turn - kStepsInFlight);
     await_done(in_the_way);
 
-    if (copy.route == ChunkLoad::kToBoth) load_box_to_pair(memory_.ring + copy.offset, *copy.map, copy.at, full);
+    if (copy.route == Route::kToBoth) load_box_to_pair(memory_.ring + copy.offset, *copy.map, copy.at, full);
     __syncwarp();
-    if (copy.route == ChunkLoad::kOwn) load_box(memory_.ring + copy.offset, *copy.map, copy.at, full);
+    if (copy.route == Route::kOwn) load_box(memory_.ring + copy.offset, *copy.map, copy.at, full);
     __syncwarp();
     if (relay.leads) pass_baton(turn + 1);
     if constexpr (kSide == 16) {
@@ -169,12 +170,12 @@ class PanelLoader {
   /// A pair that shares its weights takes turns to load them.
   [[nodiscard]] __device__ Copy cell_copy(uint2 words, uint32_t cells, uint32_t offset, uint32_t turn) const {
     const uint32_t cell = lane_index() - kFirstCellLane;
-    ChunkLoad::Route route = ChunkLoad::kOwn;
-    if (params_.row_ranks > 1) route = (cell + turn + blockIdx.x) % 2 == 0 ? ChunkLoad::kToBoth : ChunkLoad::kFromPeer;
+    Route route = Route::kOwn;
+    if (params_.row_ranks > 1) route = (cell + turn + blockIdx.x) % 2 == 0 ? Route::kToBoth : Route::kFromPeer;
     const BoxCorner corner{static_cast<int32_t>(params_.block_depth.remainder(words.y & 0xFFFF) * kSide),
                            static_cast<int32_t>(params_.block_width.remainder(words.y >> 16) * kSide),
                            params_.dense_weights ? 0 : static_cast<int32_t>(words.x), tile_.entry};
-    return {cell < cells ? route : ChunkLoad::kUnused,
+    return {cell < cells ? route : Route::kUnused,
             offset + cell * kCellBytes,
             &params_.weight_map.descriptor,
             {params_.weight_map, corner}};

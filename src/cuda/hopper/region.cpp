@@ -36,20 +36,6 @@ struct Schedule {
   size_t heads, slots, chunks, blocks;  ///< Among the plan's tables.
 };
 
-/// The numbers of regions worth trying: those that fill the GPU whole, alone or with the rows split among CTAs.
-std::vector<int32_t> region_counts(int64_t slots, const schedule::RegionShape& shape, int multiprocessors) {
-  const int64_t fewest = ceil_div(slots, shape.most_slots());
-  std::vector<int32_t> counts{static_cast<int32_t>(round_up(fewest, multiprocessors))};
-  const int64_t most_splits = multiprocessors / fewest;
-  for (int splits = 2; splits < most_splits; splits *= 2) {
-    if (multiprocessors / splits < slots) counts.push_back(multiprocessors / splits);
-  }
-  if (most_splits > 1) counts.push_back(static_cast<int32_t>(multiprocessors / most_splits));
-  // An even number run in pairs.
-  for (int32_t& count : counts) count -= count > fewest && count > 8 ? count % 2 : 0;
-  return counts;
-}
-
 bool has_aligned_lines(const View& view, int bytes = 8) {
   return view.col_stride == 1 && reinterpret_cast<uintptr_t>(view.data) % bytes == 0 &&
          (view.row_stride | view.block_stride | view.batch_strides[0]) % (bytes / size_of(view.dtype)) == 0;
@@ -130,6 +116,7 @@ class RegionKernel final : public Kernel {
         .regions = Divisor(cost.regions),
         .items = cost.regions * splits * entries,
         .ctas = cost.ctas,
+        .chunk_entries = cost.most_chunks,
         .chunk_width = cost.shape.chunk,
         .step_rows = rows,
         .stages = static_cast<uint32_t>(stages(cost, rows)),
@@ -173,8 +160,7 @@ class RegionKernel final : public Kernel {
       if (grids.empty() || grids.back().slots.side != variant.shape.slot) {
         grids.push_back(cover_with_slots(cells, variant.shape.slot));
       }
-      const auto slots = static_cast<int64_t>(grids.back().slots.lines.entries.size());
-      for (const int32_t count : region_counts(slots, variant.shape, device_.multiprocessors)) {
+      for (const schedule::RegionCount count : region_counts(grids.back(), variant.shape, device_.multiprocessors)) {
         cuts.emplace_back(variant.name, schedule::RegionCut(grids.back(), variant.shape, count));
       }
     }

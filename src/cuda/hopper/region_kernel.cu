@@ -16,13 +16,27 @@ constexpr int kConsumerWarps = Warps::kConsumerWarps;
 
 constexpr uint32_t kSharedBytes = schedule::kRegionRingBytes + Ring::kBarrierBytes;
 
+/// The loading warps share every step's chunks, since a warp takes some 50 clocks to issue each copy.
+__device__ __forceinline__ int chunk_place(int warp) { return lane_index() * kLoaderWarps + warp; }
+
+__device__ __forceinline__ uint32_t read_chunk(const RegionParams& params, uint32_t item, int warp) {
+  const int place = chunk_place(warp);
+  if (place >= params.chunk_entries) return 0;
+  return __ldg(&params.chunks[size_t{params.regions.remainder(item)} * params.chunk_entries + place].bits);
+}
+
+/// A word for each lane, since the compiler would at once wait for a value that all lanes share.
+__device__ __forceinline__ uint32_t read_head(const RegionParams& params, uint32_t item) {
+  const schedule::RegionHead& head = params.heads[params.regions.remainder(item)];
+  return __ldg(current_lane() == 0 ? &head.first_slot : &head.slots);
+}
+
 struct WorkItem {
-  schedule::RegionHead head;
   int32_t entry;
   uint32_t split, first_step;
   int steps;
 
-  __device__ WorkItem(const RegionParams& params, uint32_t item) : head(params.heads[params.regions.remainder(item)]) {
+  __device__ WorkItem(const RegionParams& params, uint32_t item) {
     const uint32_t part = params.regions.divide(item);
     entry = static_cast<int32_t>(params.target.splits.divide(part));
     split = params.target.splits.remainder(part);
@@ -31,17 +45,16 @@ struct WorkItem {
   }
 };
 
-/// The loading warps share every step's chunks, since a warp takes some 50 clocks to issue each copy.
-__device__ void load_items(const RegionParams& params, Ring ring, int warp) {
+/// `first_word` is what read_chunk() gave for the CTA's first item.
+__device__ void load_items(const RegionParams& params, Ring ring, int warp, uint32_t first_word) {
+  using schedule::Route;
   const uint32_t box_bytes = 2 * params.chunk_width * params.step_rows;
-  const int place = lane_index() * kLoaderWarps + warp;
+  const uint32_t offset = chunk_place(warp) * box_bytes;
+  schedule::RegionChunk chunk{first_word};
   for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
+    if (index != blockIdx.x) chunk = {read_chunk(params, index, warp)};
     const WorkItem item(params, index);
-    const bool has_chunk = place < item.head.chunks;
-    const schedule::RegionChunk chunk{has_chunk ? __ldg(&params.chunks[item.head.first_chunk + place].bits) : 0};
-    const uint32_t bytes = __popc(lanes_where(has_chunk)) * box_bytes;
-    const bool is_own = has_chunk && place >= item.head.shared_chunks;
-    const bool to_pair = place < item.head.shared_chunks && (lane_index() + warp + blockIdx.x) % 2 == 0;
+    const uint32_t bytes = __popc(lanes_where(chunk.route() != Route::kUnused)) * box_bytes;
     const CUtensorMap& map = chunk.of_dy() ? params.dy_map.descriptor : params.x_map.descriptor;
     const bool column_major = chunk.of_dy() ? params.dy_map.column_major : params.x_map.column_major;
     const bool batched = chunk.of_dy() ? params.dy_map.batched : params.x_map.batched;
@@ -53,9 +66,9 @@ __device__ void load_items(const RegionParams& params, Ring ring, int warp) {
                              item.entry + static_cast<int32_t>(params.steps_per_entry.divide(step))};
       const BoxCoordinates at(column_major, batched, corner);
       ring.wait_until_empty();
-      if (to_pair) load_box_to_pair(ring.data() + place * box_bytes, map, at, ring.full());
+      if (chunk.route() == Route::kToBoth) load_box_to_pair(ring.data() + offset, map, at, ring.full());
       __syncwarp();
-      if (is_own) load_box(ring.data() + place * box_bytes, map, at, ring.full());
+      if (chunk.route() == Route::kOwn) load_box(ring.data() + offset, map, at, ring.full());
       if (lane_index() == 0) ring.full().arrive_expecting(bytes);
       __syncwarp();
       ring.advance();
@@ -77,7 +90,7 @@ struct OwnSlots {
   __device__ OwnSlots(const schedule::RegionHead& head, int warp) : warp(warp) {
     // The first warps take the extra slots, which spreads those evenly over the tensor cores.
     constexpr int kOwners = kConsumerWarps / kWarps;
-    const int32_t slots = uniform(head.slots);
+    const int32_t slots = head.slots;
     const int owner = warp / kWarps;
     first = head.first_slot + owner * (slots / kOwners) + min(owner, slots % kOwners);
     count = slots / kOwners + (owner < slots % kOwners ? 1 : 0);
@@ -120,11 +133,13 @@ __device__ __forceinline__ void compute_item(const RegionParams& params, const W
   }
 }
 
+/// `head` is what read_head() gave for the CTA's first item.
 template <int kSide>
-__device__ __forceinline__ void compute_items(const RegionParams& params, Ring ring, int warp) {
+__device__ __forceinline__ void compute_items(const RegionParams& params, Ring ring, int warp, uint32_t head) {
   for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
+    if (index != blockIdx.x) head = read_head(params, index);
     const WorkItem item(params, index);
-    const OwnSlots<kSide> own(item.head, warp);
+    const OwnSlots<kSide> own({from_lane<int32_t>(head, 0), from_lane<int32_t>(head, 1)}, warp);
     const schedule::RegionSlot* slots = params.target.slots + own.first;
     wait_then_let_next_grid_start();
     if (own.count == 0) {
@@ -152,7 +167,10 @@ __device__ __forceinline__ void compute_items(const RegionParams& params, Ring r
 
 template <int kSide>
 __global__ __launch_bounds__(Warps::kThreads, 1) void region_kernel(const __grid_constant__ RegionParams params) {
-  if (warp_index() == 1) {
+  // The tables have usually left L2, so this takes longer than setting up the barriers does.
+  const uint32_t word =
+      warp_index() < kLoaderWarps ? read_chunk(params, blockIdx.x, warp_index()) : read_head(params, blockIdx.x);
+  if (warp_index() == kLoaderWarps) {
     prefetch_map(params.x_map);
     prefetch_map(params.dy_map);
   }
@@ -161,8 +179,8 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void region_kernel(const __grid
   ring.init(kLoaderWarps, kConsumerWarps * params.ctas);
   publish_barriers(params.ctas > 1);
 
-  Warps::take_role([&](int warp) BSGEMM_INLINED { load_items(params, ring, warp); },
-                   [&](int warp) BSGEMM_INLINED { compute_items<kSide>(params, ring, warp); });
+  Warps::take_role([&](int warp) BSGEMM_INLINED { load_items(params, ring, warp, word); },
+                   [&](int warp) BSGEMM_INLINED { compute_items<kSide>(params, ring, warp, word); });
   if (params.ctas > 1) meet_cluster();
 }
 

@@ -47,6 +47,7 @@ struct RegionParams {
   uint32_t items;
   int32_t ctas;  ///< In a cluster: 1 or 2.
 
+  int32_t chunk_entries;  ///< For each region.
   int32_t chunk_width, step_rows;
   uint32_t stages, stage_bytes;
   /// Steps run through the rows of one entry, then of the next if the batch is summed.

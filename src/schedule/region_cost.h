@@ -1,0 +1,44 @@
+// Estimates how long a set of regions takes, and into how many parts their sum is best split.
+#pragma once
+
+#include <cstdint>
+
+#include "schedule/region_tables.h"
+
+namespace bsgemm::schedule {
+
+struct RegionShape {
+  int slot = 64;   ///< A slot's side: the pattern's cell side, or 64.
+  int chunk = 64;  ///< A chunk's features: 64, or 32 for a slot no larger.
+
+  [[nodiscard]] int most_slots() const { return kRegionElements / (slot * slot); }
+};
+
+/// Enough about a set of regions to estimate its time for any number of rows, in clocks of an H100.
+struct RegionCost {
+  RegionShape shape;
+  int ctas = 1;  ///< 2 if the regions run in pairs. Their number is then even, and the last may be empty.
+  int32_t regions = 0;
+  int most_slots = 0, most_chunks = 0;  ///< In one region.
+  int64_t slots = 0, chunks = 0;        ///< In all.
+  int64_t shared_chunks = 0;            ///< Those among them that both regions of a pair load, counted for each.
+  int64_t used_features = 0;            ///< As in SlotGrid.
+
+  /// The rows of a step: 64, or as many as leave room for `stages`, down to 16 (32 for 64-slots).
+  [[nodiscard]] int step_rows(int stages) const;
+  [[nodiscard]] int stage_bytes(int rows) const { return 2 * rows * most_chunks * shape.chunk; }
+  /// What one part of one split result takes in the workspace.
+  [[nodiscard]] int64_t partial_bytes() const { return 4 * slots * shape.slot * shape.slot; }
+
+  /// For `entries` results that each sum `rows` rows, in `splits` parts.
+  [[nodiscard]] double clocks(int64_t rows, int64_t entries, int splits, int multiprocessors) const;
+
+  struct Split {
+    int parts;
+    double clocks;
+  };
+  /// The quickest whose partial sums take less memory than x and dy, which have `features` columns together.
+  [[nodiscard]] Split best_split(int64_t rows, int64_t entries, int64_t features, int multiprocessors) const;
+};
+
+}  // namespace bsgemm::schedule
