@@ -60,6 +60,10 @@ __device__ __forceinline__ void prefetch_box(const CUtensorMap& map, const BoxCo
                : "memory");
 }
 
+__device__ __forceinline__ void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 __device__ __forceinline__ void store_box(uint32_t from, const CUtensorMap& map, const BoxCoordinates& at) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(from),
                "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.block), "r"(at.entry)

@@ -119,9 +119,7 @@ class PieceWriter {
              offset_in(view, corner.entry, {corner.block, row, corner.col + col}) * size_of(view.dtype);
     };
     const View &bias = target_.epilogue.bias, &addend = target_.epilogue.addend;
-    if (bias.col_stride == 1 && 8 * lane_index() < cols) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(address(bias, 0, 8 * lane_index())));
-    }
+    if (bias.col_stride == 1 && 8 * lane_index() < cols) prefetch_to_l1(address(bias, 0, 8 * lane_index()));
     const int row = corner.row + lane_index() % kPieceRows;
     if (beta_ == 0 || target_.boxed_addend || addend.col_stride != 1 || row >= target_.rows) return;
     const int line = addend.dtype == DType::kF32 ? 32 : 64;

@@ -31,6 +31,18 @@ __device__ __forceinline__ uint32_t read_head(const RegionParams& params, uint32
   return __ldg(current_lane() == 0 ? &head.first_slot : &head.slots);
 }
 
+/// Brings what the multiplying warps will read of a region's tables into L1, while they finish the item before.
+__device__ __forceinline__ void prefetch_slots(const RegionParams& params, uint32_t item) {
+  const GradientTarget& target = params.target;
+  const schedule::RegionHead head = params.heads[params.regions.remainder(item)];
+  const int pieces_shift = 2 * (target.slot_shift - target.piece_shift);
+#pragma unroll 1
+  for (int slot = lane_index(); slot < head.slots; slot += 32) {
+    prefetch_to_l1(target.slots + head.first_slot + slot);
+    prefetch_to_l1(target.blocks + (int64_t{head.first_slot + slot} << pieces_shift));
+  }
+}
+
 struct WorkItem {
   int32_t entry;
   uint32_t split, first_step;
@@ -52,7 +64,10 @@ __device__ void load_items(const RegionParams& params, Ring ring, int warp, uint
   const uint32_t offset = chunk_place(warp) * box_bytes;
   schedule::RegionChunk chunk{first_word};
   for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
-    if (index != blockIdx.x) chunk = {read_chunk(params, index, warp)};
+    if (index != blockIdx.x) {
+      chunk = {read_chunk(params, index, warp)};
+      if (warp == kLoaderWarps - 1) prefetch_slots(params, index);
+    }
     const WorkItem item(params, index);
     const uint32_t bytes = __popc(lanes_where(chunk.route() != Route::kUnused)) * box_bytes;
     const CUtensorMap& map = chunk.of_dy() ? params.dy_map.descriptor : params.x_map.descriptor;
@@ -141,7 +156,6 @@ __device__ __forceinline__ void compute_items(const RegionParams& params, Ring r
     const WorkItem item(params, index);
     const OwnSlots<kSide> own({from_lane<int32_t>(head, 0), from_lane<int32_t>(head, 1)}, warp);
     const schedule::RegionSlot* slots = params.target.slots + own.first;
-    wait_then_let_next_grid_start();
     if (own.count == 0) {
       drain_stages<4>(params, ring, item.steps, [](uint32_t, uint32_t) {}, [] {});
     } else if constexpr (kSide < 64) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "cuda/grid.cuh"
 #include "cuda/hopper/barrier.cuh"
 #include "cuda/hopper/multiply.cuh"
 #include "cuda/hopper/region_params.h"
@@ -41,6 +42,7 @@ template <int kSlices, typename Multiply, typename Finish>
 __device__ __forceinline__ void drain_stages(const RegionParams& params, Ring& ring, int steps, Multiply multiply,
                                              Finish finish) {
   const ClusterArrival empty(ring.first_empty(), params.ctas);
+  wait_then_let_next_grid_start();
 #pragma unroll 1
   for (; steps > 0; steps--) {
     ring.wait_until_full();
