@@ -1,6 +1,7 @@
 #include "schedule/region_cost.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "schedule/adding.h"
 #include "schedule/machine.h"
@@ -11,25 +12,55 @@ namespace {
 constexpr int kMultiplyRows = 16;
 
 // Fitted to timings of every variant, cut and split over blocks, densities and shapes, so that the choice loses least.
-constexpr double kStartClocks = 3800;            // A call,
-constexpr double kCtaStartClocks = 27;           // and each CTA: an idle multiprocessor starts on the next grid early.
-constexpr double kItemClocks = 1300;             // Filling the pipeline,
-constexpr double kWriteClocks = 0.107;           // and writing each element of the result.
-constexpr double kSmallSlotClocks = 74;          // A warp's wait for its operands, for each 16 rows of small slots.
-constexpr double kIssueClocks = 314;             // A step's fixed cost to the loading warps,
-constexpr double kChunkIssueClocks = 10;         // and each chunk's.
-constexpr double kMerging = 2.1;                 // Regions read the same rows in step, so L2 merges many requests.
-constexpr double kNarrowSlowdown = 2.5;          // L2 delivers half lines more slowly,
-constexpr double kNarrowMemorySlowdown = 1.08;   // and so does memory,
-constexpr double kScatteredReadSlowdown = 1.14;  // which is asked for each line of a row separately.
-constexpr double kAddingClocks = 640;            // The launch that adds the parts,
-constexpr double kAddingRoundClocks = 770;       // each of its rounds of loads,
-constexpr double kPartialBytesPerClock = 1190;   // and the writing and reading of the parts.
+constexpr double kStartClocks = 7400;           // A call,
+constexpr double kCtaStartClocks = 24;          // and each CTA: an idle multiprocessor starts on the next grid early.
+constexpr double kItemClocks = 1000;            // Filling the pipeline,
+constexpr double kWriteClocks = 0.088;          // and writing each element of the result.
+constexpr double kSmallSlotClocks = 61;         // A warp's wait for its operands, for each 16 rows of small slots.
+constexpr double kIssueClocks = 323;            // A step's fixed cost to the loading warps,
+constexpr double kChunkIssueClocks = 8.5;       // and each chunk's.
+constexpr double kAddingClocks = 1800;          // The launch that adds the parts,
+constexpr double kAddingRoundClocks = 930;      // each of its rounds of loads,
+constexpr double kPartialBytesPerClock = 1320;  // and the writing and reading of the parts.
 
 /// What 16 rows of one slot cost: bound by shared memory for 16-slots, and by the tensor cores for the others.
 double slot_clocks(int side) {
-  if (side == 16) return 5.3;
-  return side == 32 ? 11.7 : 33;
+  if (side == 16) return 6;
+  return side == 32 ? 13 : 31;
+}
+
+/// What one CTA takes for one region and `rows` rows, if L2 kept up.
+double item_clocks(const RegionCost& cost, double rows) {
+  const RegionShape& shape = cost.shape;
+  const double issuing =
+      (kIssueClocks + kChunkIssueClocks * cost.most_chunks) * kMultiplyRows / cost.step_rows(kRegionStages);
+  const double loading = std::max(issuing, cost.stage_bytes(kMultiplyRows) / kMultiprocessorBytesPerClock);
+  // 32-slots are bound by the busiest of the four tensor cores.
+  const double summing = (shape.slot == 32 ? round_up(cost.most_slots, 4) : cost.most_slots) * slot_clocks(shape.slot) +
+                         (shape.slot < 64 ? kSmallSlotClocks : 0);
+  return overlapped(summing, loading) * rows / kMultiplyRows + kItemClocks +
+         kWriteClocks * cost.most_slots * shape.slot * shape.slot;
+}
+
+/// For each row. L2 merges the requests of regions that read the same lines at once. That happens less the wider the
+/// operands are, and as regions drift apart in a long run of rows.
+double l2_clocks(const RegionCost& cost, double run_rows) {
+  constexpr double kMergedBytesPerClock = 15500, kAtFeatures = 8192;
+  constexpr double kHalfDriftRows = 2800;
+  const double drifted = 1 + (cost.ctas > 1 ? 1.74 : 2.05) * run_rows / (run_rows + kHalfDriftRows);
+  const double spread = std::sqrt(std::sqrt(static_cast<double>(cost.used_features) / kAtFeatures));
+  const double half_lines = cost.shape.chunk < 64 ? 1.55 : 1;
+  return cost.loaded_row_bytes() * drifted * spread * half_lines / kMergedBytesPerClock;
+}
+
+/// For each row. Regions that lag far enough find their lines gone from L2, above all if they take only half of each.
+double memory_clocks(const RegionCost& cost, double rows) {
+  constexpr double kHalfLagBytes = 300e6;
+  const bool is_narrow = cost.shape.chunk < 64;
+  const double row_bytes = 2 * static_cast<double>(cost.used_features);
+  const double missed = (is_narrow ? 1 : 0.144) * row_bytes * rows / (row_bytes * rows + kHalfLagBytes);
+  return (row_bytes * (is_narrow ? 1.07 : 1) + missed * std::max(cost.loaded_row_bytes() - row_bytes, 0.0)) /
+         kMemoryBytesPerClock;
 }
 
 }  // namespace
@@ -42,27 +73,14 @@ int RegionCost::step_rows(int stages) const {
 }
 
 double RegionCost::clocks(int64_t rows, int64_t entries, int splits, int multiprocessors) const {
-  const double multiplies = static_cast<double>(rows) / kMultiplyRows;
-  const double chunk_bytes = 2.0 * kMultiplyRows * shape.chunk;
-  const double issuing = (kIssueClocks + kChunkIssueClocks * most_chunks) * kMultiplyRows / step_rows(kRegionStages);
-  const double loading = std::max(issuing, most_chunks * chunk_bytes / kMultiprocessorBytesPerClock);
-  // 32-slots are bound by the busiest of the four tensor cores.
-  const double summing = (shape.slot == 32 ? round_up(most_slots, 4) : most_slots) * slot_clocks(shape.slot) +
-                         (shape.slot < 64 ? kSmallSlotClocks : 0);
-  const double item = overlapped(summing, loading) * multiplies / splits + kItemClocks +
-                      kWriteClocks * most_slots * shape.slot * shape.slot;
+  const auto height = static_cast<double>(rows);
+  const double all_rows = static_cast<double>(entries) * height;
   const int64_t items = entries * regions * splits;
-  const double busiest = item * static_cast<double>(ceil_div(items, multiprocessors));
-
-  const bool is_narrow = shape.chunk < 64;
-  const double all_rows = static_cast<double>(entries) * static_cast<double>(rows);
-  const double loaded = static_cast<double>(chunks) - (1 - kPairShare / 2) * static_cast<double>(shared_chunks);
-  const double l2 =
-      2 * all_rows * loaded * shape.chunk * (is_narrow ? kNarrowSlowdown : 1) / (kL2BytesPerClock * kMerging);
-  const double memory = 2 * all_rows * static_cast<double>(used_features) * kScatteredReadSlowdown *
-                        (is_narrow ? kNarrowMemorySlowdown : 1) / kMemoryBytesPerClock;
-  const double product = overlapped(overlapped(busiest, l2), memory) + kStartClocks +
-                         kCtaStartClocks * static_cast<double>(std::min<int64_t>(items, multiprocessors));
+  const double busiest = item_clocks(*this, height / splits) * static_cast<double>(ceil_div(items, multiprocessors));
+  const double streaming = std::max(overlapped(busiest, all_rows * l2_clocks(*this, height / splits)),
+                                    all_rows * memory_clocks(*this, height));
+  const double product =
+      streaming + kStartClocks + kCtaStartClocks * static_cast<double>(std::min<int64_t>(items, multiprocessors));
   if (splits == 1) return product;
   return product + kAddingClocks + kAddingRoundClocks * ceil_div(splits, kPartsAtOnce * adding_warps(splits)) +
          static_cast<double>(entries * splits * partial_bytes()) / kPartialBytesPerClock;

@@ -21,12 +21,12 @@ struct RegionCost {
   int32_t regions = 0;
   int most_slots = 0, most_chunks = 0;  ///< In one region.
   int64_t slots = 0, chunks = 0;        ///< In all.
-  int64_t shared_chunks = 0;            ///< Those among them that both regions of a pair load, counted for each.
   int64_t used_features = 0;            ///< As in SlotGrid.
 
   /// The rows of a step: 64, or as many as leave room for `stages`, down to 16 (32 for 64-slots).
   [[nodiscard]] int step_rows(int stages) const;
   [[nodiscard]] int stage_bytes(int rows) const { return 2 * rows * most_chunks * shape.chunk; }
+  [[nodiscard]] double loaded_row_bytes() const { return 2.0 * static_cast<double>(chunks) * shape.chunk; }
   /// What one part of one split result takes in the workspace.
   [[nodiscard]] int64_t partial_bytes() const { return 4 * slots * shape.slot * shape.slot; }
 

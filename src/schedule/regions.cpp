@@ -93,12 +93,15 @@ SlotGrid cover_with_slots(const CellGrid& cells, int side) {
 std::vector<RegionCount> region_counts(const SlotGrid& grid, const RegionShape& shape, int multiprocessors) {
   const auto slots = static_cast<int64_t>(grid.slots.lines.entries.size());
   const int64_t fewest = ceil_div(slots, shape.most_slots());
-  // L2 merges the requests of regions that run in step, which saves as much as pairs would, and with no waiting. They
+  // L2 merges the requests of regions that run in step, which can save as much as pairs do, with no waiting. They soon
   // fall out of step if there are several waves of them, or if their slots are large and unevenly spread.
   const bool is_nearly_full = static_cast<double>(slots) > 0.9 * grid.slots.lines.count() * grid.slots.crosses;
-  const bool drifts = fewest > multiprocessors || (shape.slot == 64 && 2 * slots > multiprocessors && !is_nearly_full);
-  const int ctas = drifts && multiprocessors > 1 ? 2 : 1;
-  std::vector<RegionCount> counts{{static_cast<int32_t>(round_up(fewest, multiprocessors / ctas * ctas)), ctas}};
+  const bool may_pair = multiprocessors > 1 && 2 * slots > multiprocessors;
+  const bool must_pair = may_pair && (fewest > multiprocessors || (shape.slot == 64 && !is_nearly_full));
+  std::vector<RegionCount> counts;
+  if (must_pair || (may_pair && !is_nearly_full))
+    counts.push_back({static_cast<int32_t>(round_up(fewest, multiprocessors / 2 * 2)), 2});
+  if (!must_pair) counts.push_back({static_cast<int32_t>(round_up(fewest, multiprocessors)), 1});
   const int64_t most_splits = multiprocessors / fewest;
   for (const int splits : {2, 3, 4, 6, 8, 12, 16, 32, 64}) {
     if (splits < most_splits && multiprocessors / splits < slots) counts.push_back({multiprocessors / splits, 1});
@@ -216,7 +219,6 @@ RegionCut::Cut RegionCut::cut(int capacity, int most_chunks) const {
     const int share = (capacity + ctas_ - 1 - cost.regions % ctas_) / ctas_;
     const auto last = static_cast<int32_t>(std::min<int64_t>(int64_t{first} + share, cost.slots));
     int chunks = 0;
-    int shared = 0;
     int32_t end = first;
     for (; end < last; end++) {
       const int32_t x_before = std::exchange(x_user[chunk_of(order_[end].row)], cost.regions);
@@ -224,9 +226,7 @@ RegionCut::Cut RegionCut::cut(int capacity, int most_chunks) const {
       const int added = static_cast<int>(x_before != cost.regions) + static_cast<int>(dy_before != cost.regions);
       if (chunks + added > most_chunks) break;
       chunks += added;
-      shared += static_cast<int>(x_before == cost.regions - 1) + static_cast<int>(dy_before == cost.regions - 1);
     }
-    if (cost.regions % ctas_ == 1) cost.shared_chunks += int64_t{2} * shared;
     cost.most_slots = std::max(cost.most_slots, end - first);
     cost.most_chunks = std::max(cost.most_chunks, chunks);
     cost.chunks += chunks;

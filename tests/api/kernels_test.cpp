@@ -232,7 +232,7 @@ GPU_TEST("each kernel runs thousands of tiles that are batch entries", "[kernels
   });
 }
 
-// Regions pair up when there are several waves of them, or many with slots of 64.
+// Regions always pair up when there are several waves of them.
 GPU_TEST("the region kernel runs pairs in every order", "[kernels][large]") {
   ProductCases cases;
   for (const KernelRow& row : rows_for(device, kernel_table())) {
