@@ -1,4 +1,4 @@
-// Greedy grouping of items that touch the same data, so that a group loads it once.
+// Grouping of items that touch the same data, so that a group loads it once.
 #pragma once
 
 #include <array>
@@ -21,6 +21,7 @@ class Footprints {
     const size_t folded = static_cast<size_t>(position) % (kMostWords * 64);
     bits_[item * words_ + folded / 64] |= uint64_t{1} << (folded % 64);
   }
+  void clear(int32_t item);
   /// Adds an item of another set over the same positions.
   void unite(int32_t item, const Footprints& other, int32_t other_item);
 
@@ -69,6 +70,7 @@ struct Groups {
 };
 
 Groups group_in_order(int32_t items, int size);
+/// The Grouper's groups, improved by swaps if the items are few enough.
 Groups group_by_overlap(const Footprints& footprints, int size);
 
 /// Each group's footprint.

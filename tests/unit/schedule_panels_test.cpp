@@ -276,6 +276,21 @@ TEST_CASE("columns with the same pattern share a strip", "[schedule]") {
   CHECK(strips.visits == std::vector<int>(8, 8));
 }
 
+TEST_CASE("swaps mend a greedy grouping, and leave equal items in order", "[schedule]") {
+  const auto members_of = [](const std::vector<std::vector<int32_t>>& items) {
+    Footprints footprints(static_cast<int32_t>(items.size()), 64);
+    for (int32_t item = 0; item < footprints.items(); item++) {
+      for (const int32_t position : items[item]) footprints.add(item, position);
+    }
+    return group_by_overlap(footprints, 2).members;
+  };
+  // The largest shares 3 with the second, but 2 with the third, as the second does with the last.
+  const std::vector<int32_t> mended = members_of({{0, 1, 2, 3, 4, 5}, {0, 1, 2, 6, 7}, {3, 4}, {6, 7}});
+  const auto place = std::ranges::find(mended, 0) - mended.begin();
+  CHECK(mended[place ^ 1] == 2);
+  CHECK(members_of({{1}, {1}, {1}, {1}, {1}}) == std::vector<int32_t>{0, 1, 2, 3, 4, -1});
+}
+
 TEST_CASE("a divisor agrees with division", "[schedule]") {
   constexpr uint32_t kLargest = 0x7FFFFFFF;
   std::mt19937 random(2);
