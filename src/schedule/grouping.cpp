@@ -175,8 +175,9 @@ Groups group_by_overlap(const Footprints& footprints, int size) {
     if (place % size == 0) grouper.start_group();
     groups.members[place] = grouper.grow();
   }
-  if (groups.count() > 1 && std::cmp_less_equal(Swapper::pass_work(footprints), kWordsCompared))
+  if (groups.count() > 1 && std::cmp_less_equal(Swapper::pass_work(footprints), kWordsCompared)) {
     Swapper(footprints, groups).run();
+  }
   return groups;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <limits>
 #include <utility>
 
 namespace bsgemm::schedule {
@@ -11,6 +12,7 @@ namespace {
 constexpr uint32_t kMostRounds = 64;  // With more, the formula's differences hardly count. Entries fit 16 bits.
 constexpr uint32_t kBalancingRounds = 4;
 constexpr double kLeastBalancingGain = 1.025;
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 using Timed = std::pair<double, uint32_t>;
 
@@ -33,9 +35,9 @@ PanelOrder::PanelOrder(const TileSet& tiles)
     by_formula = std::max(by_formula, formula_clocks(tiles, worker, rounds));
   }
   // The formula keeps the teams closest together in the activations, so the table takes no more than it must.
-  if (rounds > kBalancingRounds && try_table(tiles, rounds - kBalancingRounds, by_formula / kLeastBalancingGain))
-    return;
-  try_table(tiles, 0, by_formula / tiles.least_gain);
+  const double to_beat = by_formula / kLeastBalancingGain;
+  const double balanced = rounds > kBalancingRounds ? try_table(tiles, rounds - kBalancingRounds, to_beat) : kNever;
+  try_table(tiles, 0, std::min(by_formula, balanced / kLeastBalancingGain) / tiles.least_gain);
 }
 
 double PanelOrder::formula_clocks(const TileSet& tiles, uint32_t worker, uint32_t rounds) const {
@@ -46,10 +48,10 @@ double PanelOrder::formula_clocks(const TileSet& tiles, uint32_t worker, uint32_
   return clocks;
 }
 
-bool PanelOrder::try_table(const TileSet& tiles, uint32_t rounds, double most_clocks) {
+double PanelOrder::try_table(const TileSet& tiles, uint32_t rounds, double most_clocks) {
   const uint32_t gangs = workers_ >> gang_shift_;
   const uint32_t count = (tiles_ - rounds * workers_) >> gang_shift_;
-  if (count > kMostListed) return false;
+  if (count > kMostListed) return kNever;
   std::array<uint16_t, kMostListed> entry_storage{};
   const auto entries = std::span(entry_storage).first(count);
   for (uint32_t i = 0; i < count; i++) {
@@ -75,8 +77,9 @@ bool PanelOrder::try_table(const TileSet& tiles, uint32_t rounds, double most_cl
     std::ranges::push_heap(loads, std::greater{});
   }
   std::ranges::sort(loads, std::greater{});
-  if (loads.front().first >= most_clocks) return false;
+  if (loads.front().first >= most_clocks) return kNever;
   formula_rounds_ = rounds;
+  std::ranges::fill(list_starts_, 0);
 
   // The last gangs start late, so they get the lightest lists, if those are all their work.
   std::array<uint16_t, kMostGangs> places{};
@@ -92,7 +95,7 @@ bool PanelOrder::try_table(const TileSet& tiles, uint32_t rounds, double most_cl
     listed_[list_starts_[gang] + filled[gang]++] = static_cast<uint16_t>(first);
   }
   order_in_time(tiles, entries, std::span(starts).first(gangs));
-  return true;
+  return loads.front().first;
 }
 
 /// The lists come with the place of each tile's team in `entries`. Gangs start at different places in their lists,

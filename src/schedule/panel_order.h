@@ -73,8 +73,8 @@ class PanelOrder {
   /// Of the worker's tiles in the formula's first `rounds`.
   [[nodiscard]] double formula_clocks(const TileSet& tiles, uint32_t worker, uint32_t rounds) const;
   /// Lists the tiles that follow the formula's first `rounds`, if there is room and if the busiest gang then takes less
-  /// than `most_clocks`. Returns whether it did.
-  bool try_table(const TileSet& tiles, uint32_t rounds, double most_clocks);
+  /// than `most_clocks`. Returns its clocks if so, and otherwise infinity.
+  double try_table(const TileSet& tiles, uint32_t rounds, double most_clocks);
   void order_in_time(const TileSet& tiles, std::span<const uint16_t> entries, std::span<const double> starts);
 
   uint32_t tiles_ = 0, workers_ = 1, full_bands_ = 0, forward_parity_ = 0;

@@ -49,7 +49,7 @@ double l2_clocks(const RegionCost& cost, double run_rows) {
   constexpr double kHalfDriftRows = 2800;
   const double drifted = 1 + (cost.ctas > 1 ? 1.74 : 2.05) * run_rows / (run_rows + kHalfDriftRows);
   const double spread = std::sqrt(std::sqrt(static_cast<double>(cost.used_features) / kAtFeatures));
-  const double half_lines = cost.shape.chunk < 64 ? 1.55 : 1;
+  const double half_lines = cost.shape.chunk < 64 ? 1.7 : 1;
   return cost.loaded_row_bytes() * drifted * spread * half_lines / kMergedBytesPerClock;
 }
 

@@ -223,6 +223,18 @@ GPU_TEST("each kernel runs many more tiles than there are processors", "[kernels
   });
 }
 
+GPU_TEST("the panel kernel deals uneven tiles over many rounds", "[kernels][large]") {
+  if (compute_capability(device) != 90) return;
+  ProductCases cases;
+  for (const char* hint : {"panel:128x64", "panel:128x384", "panel:512x128"}) {
+    const KernelRow row{.hint = hint};
+    ProductCase& test = Forced(row, kForward, cases).add({64, 64}, 12000, 512, 2048);
+    test.pattern.mask = Mask::kCrossed;
+    test.pattern.density = 0.1;
+  }
+  expect_correct(device, cases);
+}
+
 GPU_TEST("each kernel runs thousands of tiles that are batch entries", "[kernels][large]") {
   force_each_kernel(device, [](Forced& forced) {
     if (forced.makes_weights()) return;

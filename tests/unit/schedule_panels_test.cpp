@@ -200,6 +200,12 @@ TEST_CASE("a heavy team's workers are spared the light tiles", "[schedule]") {
   CHECK(follow(order_tiles(cost, 32, {4096, 4096}, 132), cost, 32) == 5000);
 }
 
+TEST_CASE("a heavy team's tiles are kept apart in the first rounds too", "[schedule]") {
+  PanelCost cost{.shape = {1, 4, 1, 2}, .team_clocks = std::vector<double>(33, 1000)};
+  cost.team_clocks[0] = 20000;
+  CHECK(follow(order_tiles(cost, 16, {4096, 4096}, 132), cost, 16) == 20000);
+}
+
 TEST_CASE("uneven tiles end together even when there are too many to list", "[schedule]") {
   std::mt19937 random(4);
   PanelCost cost{.shape = {2, 2, 1, 2}, .team_clocks = std::vector<double>(112)};

@@ -38,6 +38,7 @@ struct SlotOperands {
 };
 
 /// Passes over `steps` stages. `multiply(stage address, k)` takes kSlices times 16 rows of one, from row 16 * k.
+/// It first waits for the prior grid, so that reading the slots overlaps that wait.
 template <int kSlices, typename Multiply, typename Finish>
 __device__ __forceinline__ void drain_stages(const RegionParams& params, Ring& ring, int steps, Multiply multiply,
                                              Finish finish) {
