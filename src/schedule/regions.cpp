@@ -58,7 +58,9 @@ bool is_promising(const CellGrid& cells, const RegionShape& shape) {
 
 SlotGrid cover_with_slots(const CellGrid& cells, int side) {
   const int per_side = side / cells.side;
-  SlotGrid grid{{side, ceil_div(cells.crosses, per_side), {{0}, {}}}, per_side, {}, count_used_features(cells)};
+  // Not in the braces below: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+  const int64_t used_features = count_used_features(cells);
+  SlotGrid grid{{side, ceil_div(cells.crosses, per_side), {{0}, {}}}, per_side, {}, used_features};
   std::vector<LineEntry>& slots = grid.slots.lines.entries;
   if (per_side == 1) {
     grid.slots.lines = cells.lines;
