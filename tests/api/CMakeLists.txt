@@ -62,3 +62,19 @@ bsgemm_add_api_test(api_cuda_exhaustion bsgemm_api_tests "[exhaustion]")
 bsgemm_add_api_test(api_cuda_load bsgemm_api_tests "[cuda_load]")
 set_tests_properties(api_cuda_exhaustion api_cuda_load PROPERTIES RUN_SERIAL ON) # They watch the GPU's free memory.
 bsgemm_add_api_test(api_cuda_second_gpu bsgemm_api_tests "[second_gpu]")
+
+# The allocation tests again, with the library linked to a stand-in for CUDA, so that they need no GPU.
+if(BSGEMM_WITH_CUDA)
+  bsgemm_add_api_program(bsgemm_simulated_gpu_tests simulated_gpu/*.cpp bsgemm_api_testing)
+  target_sources(bsgemm_simulated_gpu_tests PRIVATE allocation/allocation_test.cpp allocation/failing_new.cpp)
+  target_link_libraries(bsgemm_simulated_gpu_tests PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,bsgemm_static>" CUDA::toolkit)
+  # The stand-in's definitions come first. The real runtime is still needed, to register the kernels.
+  target_link_options(bsgemm_simulated_gpu_tests PRIVATE LINKER:--allow-multiple-definition)
+  # Even with nothing instrumented, ASan's allocator finds double frees and leaks.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -fsanitize=address BSGEMM_CAN_LINK_ASAN)
+  if(BSGEMM_CAN_LINK_ASAN AND NOT BSGEMM_SANITIZE)
+    target_link_options(bsgemm_simulated_gpu_tests PRIVATE -fsanitize=address)
+  endif()
+  add_test(NAME api_simulated_gpu_allocation COMMAND bsgemm_simulated_gpu_tests "[cuda]")
+endif()

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "allocation/failing_new.h"
+#include "allocation/outcome.h"
 #include "harness/layer_trial.h"
 #include "harness/refusal.h"
 #include "testing.h"
@@ -31,20 +32,14 @@ void check_call(Trial& trial) {
   expect_no_fault(trial, [&] {
     trial.prepare();
     trial.call().options.threads = 3;
-    const auto faults_after = [&](bool succeeded) {
-      trial.fetch();
-      trial.operands().reset();
-      return succeeded ? trial.faults() : trial.operands().changed_outputs();
-    };
+    const auto faults_after = [&](bool succeeded) { return outcome_faults(trial, succeeded); };
     const std::string function = text("bsgemm_", signature_of(trial.call().function).name);
     return fail_each_allocation(function, [&] { return trial.launch(nullptr); }, faults_after);
   });
 }
 
-BACKEND_TEST("a plan is made whole or not at all", "[allocation]") {
-  const Pattern pattern({.rows = 100, .cols = 128, .block = {32, 32}}, 1);
-  bsgemm_plan_desc desc = pattern.desc(device, BSGEMM_F16);
-  desc.kernel_hint = "a hint too long to be stored inside a string";
+void check_plan(const Pattern& pattern, const bsgemm_plan_desc& desc) {
+  INFO(pattern.describe());
   bsgemm_plan* plan = nullptr;
   int64_t refusals = 0;
   const auto faults_after = [&](bool succeeded) {
@@ -61,6 +56,18 @@ BACKEND_TEST("a plan is made whole or not at all", "[allocation]") {
   expect_no_fault(fail_each_allocation("bsgemm_plan_create", from_mask, faults_after));
   expect_no_fault(fail_each_allocation("bsgemm_plan_create_from_blocks", from_blocks, faults_after));
   CHECK(refusals > 0);
+}
+
+BACKEND_TEST("a plan is made whole or not at all", "[allocation]") {
+  // Between them: each side of cell, blocks that are rewritten into cells, split sums, and several rounds of pairs.
+  for (const PatternSpec& spec :
+       {PatternSpec{100, 128, {32, 32}}, PatternSpec{256, 512, {16, 16}}, PatternSpec{96, 100, {8, 8}},
+        PatternSpec{4096, 128, {64, 64}}, PatternSpec{2048, 2048, {128, 128}}}) {
+    const Pattern pattern(spec, 1);
+    bsgemm_plan_desc desc = pattern.desc(device, BSGEMM_F16);
+    desc.kernel_hint = "a hint too long to be stored inside a string";
+    check_plan(pattern, desc);
+  }
 }
 
 BACKEND_TEST("a product runs whole or not at all", "[allocation]") {

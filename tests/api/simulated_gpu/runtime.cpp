@@ -1,0 +1,137 @@
+#include "simulated_gpu/runtime.h"
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <string_view>
+
+namespace api_test {
+namespace {
+
+std::atomic<int64_t> launch_count = 0;
+
+template <typename Value>
+cudaError_t give(Value* to, Value value) {
+  *to = value;
+  return cudaSuccess;
+}
+
+/// Streams, events and pools have no state, since all work is done at once.
+template <typename Handle>
+cudaError_t give_handle(Handle* to) {
+  static char anything;
+  return give(to, reinterpret_cast<Handle>(&anything));
+}
+
+/// Not through operator new, which tests make fail.
+cudaError_t allocate(void** memory, size_t bytes) {
+  return posix_memalign(memory, 256, bytes) == 0 ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t release(void* memory) {
+  std::free(memory);
+  return cudaSuccess;
+}
+
+cudaError_t copy(void* to, const void* from, size_t bytes) {
+  std::copy_n(static_cast<const char*>(from), bytes, static_cast<char*>(to));
+  return cudaSuccess;
+}
+
+cudaError_t fill(void* to, int value, size_t bytes) {
+  std::fill_n(static_cast<char*>(to), bytes, static_cast<char>(value));
+  return cudaSuccess;
+}
+
+/// A driver function that succeeds and leaves its results as they were.
+template <typename Signature>
+struct Idle;
+
+template <typename... Arguments>
+struct Idle<CUresult(Arguments...)> {
+  static CUresult call(Arguments... /*arguments*/) { return CUDA_SUCCESS; }
+};
+
+template <typename Signature>
+void* idle() {
+  return reinterpret_cast<void*>(&Idle<Signature>::call);
+}
+
+void* driver_function(std::string_view name) {
+  if (name == "cuCtxGetCurrent") return idle<decltype(cuCtxGetCurrent)>();
+  if (name == "cuCtxSetCurrent") return idle<decltype(cuCtxSetCurrent)>();
+  if (name == "cuDeviceGet") return idle<decltype(cuDeviceGet)>();
+  if (name == "cuDevicePrimaryCtxRetain") return idle<decltype(cuDevicePrimaryCtxRetain)>();
+  if (name == "cuPointerGetAttributes") return idle<decltype(cuPointerGetAttributes)>();
+  if (name == "cuTensorMapEncodeTiled") return idle<decltype(cuTensorMapEncodeTiled)>();
+  return nullptr;
+}
+
+}  // namespace
+
+int64_t take_launch_count() { return launch_count.exchange(0); }
+
+}  // namespace api_test
+
+using api_test::give;
+using api_test::give_handle;
+
+// Any function that is missing here is the real runtime's, and fails.
+// NOLINTBEGIN(readability-named-parameter,readability-inconsistent-declaration-parameter-name)
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaGetDeviceCount(int* count) { return give(count, 1); }
+cudaError_t cudaGetDevice(int* ordinal) { return give(ordinal, 0); }
+cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+  return give(properties, {.name = "Simulated H100", .major = 9, .minor = 0, .multiProcessorCount = 132});
+}
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
+                                             cudaDriverEntryPointQueryResult*) {
+  return give(function, api_test::driver_function(name));
+}
+
+cudaError_t cudaMalloc(void** memory, size_t bytes) { return api_test::allocate(memory, bytes); }
+cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t, cudaStream_t) {
+  return api_test::allocate(memory, bytes);
+}
+cudaError_t cudaFree(void* memory) { return api_test::release(memory); }
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return api_test::release(memory); }
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) { return give_handle(pool); }
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void*) {
+  return give(attributes, {.type = cudaMemoryTypeDevice});
+}
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  return api_test::copy(to, from, bytes);
+}
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+  return api_test::copy(to, from, bytes);
+}
+cudaError_t cudaMemset(void* to, int value, size_t bytes) { return api_test::fill(to, value, bytes); }
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
+  return api_test::fill(to, value, bytes);
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return give_handle(stream); }
+cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamQuery(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return give_handle(event); }
+cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
+cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return give(milliseconds, 1.0F); }
+
+cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+  return give(attributes, {.numRegs = 255});
+}
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t*, const void*, void**) {
+  api_test::launch_count++;
+  return cudaSuccess;
+}
+// NOLINTEND(readability-named-parameter,readability-inconsistent-declaration-parameter-name)
