@@ -59,7 +59,7 @@ void check_plan(const Pattern& pattern, const bsgemm_plan_desc& desc) {
 }
 
 BACKEND_TEST("a plan is made whole or not at all", "[allocation]") {
-  // Between them: each side of cell, blocks that are rewritten into cells, split sums, and several rounds of pairs.
+  // Between them: each side of cell, blocks that are rewritten into cells, a long sum, and a large layer.
   for (const PatternSpec& spec :
        {PatternSpec{100, 128, {32, 32}}, PatternSpec{256, 512, {16, 16}}, PatternSpec{96, 100, {8, 8}},
         PatternSpec{4096, 128, {64, 64}}, PatternSpec{2048, 2048, {128, 128}}}) {

@@ -19,7 +19,7 @@ cudaError_t give(Value* to, Value value) {
   return cudaSuccess;
 }
 
-/// Streams, events and pools have no state, since all work is done at once.
+/// Streams and pools have no state, since all work is done at once.
 template <typename Handle>
 cudaError_t give_handle(Handle* to) {
   static char anything;
@@ -38,11 +38,6 @@ cudaError_t release(void* memory) {
 
 cudaError_t copy(void* to, const void* from, size_t bytes) {
   std::copy_n(static_cast<const char*>(from), bytes, static_cast<char*>(to));
-  return cudaSuccess;
-}
-
-cudaError_t fill(void* to, int value, size_t bytes) {
-  std::fill_n(static_cast<char*>(to), bytes, static_cast<char>(value));
   return cudaSuccess;
 }
 
@@ -110,9 +105,9 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind)
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
   return api_test::copy(to, from, bytes);
 }
-cudaError_t cudaMemset(void* to, int value, size_t bytes) { return api_test::fill(to, value, bytes); }
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
-  return api_test::fill(to, value, bytes);
+cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  std::fill_n(static_cast<char*>(to), bytes, static_cast<char>(value));
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return give_handle(stream); }
@@ -120,11 +115,6 @@ cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaStreamQuery(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
-cudaError_t cudaEventCreate(cudaEvent_t* event) { return give_handle(event); }
-cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
-cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
-cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
-cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t, cudaEvent_t) { return give(milliseconds, 1.0F); }
 
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
