@@ -13,7 +13,7 @@ namespace {
 // Fitted with the panels' costs.
 constexpr double kUncutClocks = 1500;           // What a tile costs, however little it sums.
 constexpr double kSlotStoreClocks = 280;        // What fp32 results add to that, for each warpgroup.
-constexpr double kAddingClocks = 4800;          // The second kernel,
+constexpr double kAddingClocks = 6000;          // The second kernel,
 constexpr double kPartialBytesPerClock = 1130;  // and the writing and reading of the parts.
 
 double segment_clocks(const PanelCost& cost, int32_t team, int32_t parts) {

@@ -25,11 +25,11 @@ constexpr double kResultClocks = 100;        // more for each warpgroup's result
 constexpr double kExtraBoxClocks = 550;      // and more again for each further box of it.
 constexpr double kResultWriteClocks = 1000;  // A result's way to memory, which is the limit for nearly empty tiles.
 constexpr double kWeightShare = 0.8;         // L2 merges some of the requests of CTAs that read the same weights.
-constexpr double kWriteShare = 1.55;         // What a written byte costs L2, in bytes read.
+constexpr double kWriteShare = 1.8;          // What a written byte costs L2, in bytes read.
 constexpr double kScatteredWriteCols = 25;   // Memory takes a tile's rows as if they were this much longer.
-constexpr double kPairStartClocks = 400;     // Starting and ending as a cluster.
+constexpr double kPairStartClocks = 1250;    // Starting and ending as a cluster.
 constexpr double kTallTileSlowdown = 1.2;    // Once a few tall tiles' activations no longer stay in L2.
-constexpr double kUnpairedSlowdown = 1.05;   // Lone CTAs land unevenly over the GPU, wherever the last grid ends first.
+constexpr double kUnpairedSlowdown = 1.06;   // Lone CTAs land unevenly over the GPU, wherever the last grid ends first.
 
 /// The strips of each panel, and the chunks that it needs.
 struct Panels {

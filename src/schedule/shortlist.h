@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -14,9 +15,11 @@ namespace bsgemm::schedule {
 template <typename Clocks>
 std::vector<size_t> shortlist(size_t candidates, int64_t batch_hint, int64_t blocks, Clocks clocks) {
   const size_t most_kept = blocks <= 32768 ? 5 : 3;
-  constexpr double kNearlyAsGood = 1.05;
+  constexpr double kNearlyAsGood = 1.03;
+  const std::array<int64_t, 13> likely_rows{batch_hint, 4096, 512, 16384, 8192, 128, 256,
+                                            2048,       1024, 768, 1536,  3072, 6144};
   std::vector<size_t> kept;
-  for (const int64_t rows : std::initializer_list<int64_t>{batch_hint, 4096, 512, 16384, 8192, 128, 256, 2048, 1024}) {
+  for (const int64_t rows : likely_rows) {
     if (rows == 0 || kept.size() == most_kept) continue;
     std::vector<double> times(candidates);
     for (size_t candidate = 0; candidate < candidates; candidate++) times[candidate] = clocks(candidate, rows);
