@@ -4,6 +4,7 @@
  *
  * A plan is a block pattern over a K x N matrix W, for one element type on one device. Three products run on it:
  * y = x W, dx = dy W^T, and dW = x^T dy at the pattern's blocks. Dense products and a fused chain of two need no plan.
+ * Nor does attention, whose block pattern lies in the caller's tensors.
  *
  * - **Ownership.** The library keeps no pointer to an argument. A CUDA call only queues work, so the memory that its
  *   views and scalars point to must stay valid until the stream has run it.
@@ -38,6 +39,9 @@ extern "C" {
 /** The most dimensions that a view can have. */
 #define BSGEMM_MAX_DIMS 8
 
+/** A side of an attention window that has no limit. */
+#define BSGEMM_UNLIMITED (-1)
+
 /** What a call returns. After any status but BSGEMM_OK, bsgemm_last_error() names the cause. */
 typedef int32_t bsgemm_status;
 
@@ -51,12 +55,15 @@ enum {
   BSGEMM_INTERNAL_ERROR = 5 /**< A fault in the library. */
 };
 
-/** Element types. 0 is invalid. */
+/** Element types. 0 is invalid. The integers and booleans are only for attention's patterns and lengths. */
 enum {
   BSGEMM_F16 = 1,  /**< IEEE binary16. */
   BSGEMM_BF16 = 2, /**< bfloat16. */
   BSGEMM_F32 = 3,  /**< IEEE binary32. */
-  BSGEMM_F64 = 4   /**< IEEE binary64. */
+  BSGEMM_F64 = 4,  /**< IEEE binary64. */
+  BSGEMM_I32 = 5,  /**< `int32_t`. */
+  BSGEMM_I64 = 6,  /**< `int64_t`. */
+  BSGEMM_BOOL = 7  /**< One byte, which is true unless it is 0. */
 };
 
 /** Devices. */
@@ -125,7 +132,7 @@ typedef struct bsgemm_plan bsgemm_plan;
  */
 typedef struct bsgemm_tensor {
   void* data;                       /**< Element (0, ..., 0), aligned to its own size. May be NULL if there is none. */
-  int32_t dtype;                    /**< BSGEMM_F16, BSGEMM_BF16, BSGEMM_F32 or BSGEMM_F64. */
+  int32_t dtype;                    /**< An element type, such as BSGEMM_F32. */
   int32_t device;                   /**< BSGEMM_CPU, or BSGEMM_CUDA + ordinal. */
   int32_t ndim;                     /**< 0 to BSGEMM_MAX_DIMS. */
   int32_t reserved;                 /**< 0. */
@@ -202,6 +209,42 @@ typedef struct bsgemm_options {
   int32_t precision;       /**< As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain(). */
   const char* kernel_hint; /**< As in bsgemm_plan_desc, for the same two. */
 } bsgemm_options;
+
+/**
+ * Options of attention and its backward pass; NULL means all defaults, which is dense attention.
+ *
+ * The pattern is `mask`, or `indices`, or with neither every block. Its B may be 1, its H may be 1, Hkv or Hq, and
+ * leading ones may be left out. It and `lengths` lie on the call's device, are read when the work runs, and may hold
+ * any values. `causal`, the window and `lengths` hide single keys inside the present blocks: query i stands at key
+ * position p = i + length - Lq, as when decoding after a cache.
+ */
+typedef struct bsgemm_attention_options {
+  size_t size;               /**< `sizeof(bsgemm_attention_options)`. */
+  void* stream;              /**< As in bsgemm_options. */
+  void* workspace;           /**< As in bsgemm_options. */
+  size_t workspace_bytes;    /**< The size of `workspace`. */
+  int32_t threads;           /**< As in bsgemm_options. */
+  int32_t reserved;          /**< 0. */
+  int32_t block_queries;     /**< The queries in a block; 64 by default. The last block may be partial. */
+  int32_t block_keys;        /**< The keys in a block; likewise. */
+  const bsgemm_tensor* mask; /**< Booleans `[B, H, query blocks, key blocks]`, true where a block is present. */
+  /**
+   * Integers `[B, H, query blocks, most]`: the key blocks that each query block sees, in any order. A repeated one
+   * counts once, and one that names no block, such as -1, is skipped.
+   */
+  const bsgemm_tensor* indices;
+  /** Integers `[B, H, query blocks]`: how many of each row of `indices` to read, clamped to [0, most]; all by default.
+   */
+  const bsgemm_tensor* counts;
+  /** Integers `[B]`: how many keys of each batch entry are valid, clamped to [0, Lk]; all by default. */
+  const bsgemm_tensor* lengths;
+  bsgemm_scalar scale;     /**< Of q k^T; 1 / sqrt(D) by default. */
+  int32_t causal;          /**< If 1, a query sees no key past p. */
+  int32_t windowed;        /**< If 1, a query sees only keys p - window_before to p + window_after. */
+  int64_t window_before;   /**< At least 0, or BSGEMM_UNLIMITED. */
+  int64_t window_after;    /**< Likewise. */
+  const char* kernel_hint; /**< As in bsgemm_plan_desc. */
+} bsgemm_attention_options;
 
 /** What a call would run. Zero it and set `size`; the library fills in the rest. */
 typedef struct bsgemm_call_info {
@@ -347,6 +390,48 @@ BSGEMM_API bsgemm_status bsgemm_chain(const bsgemm_plan* mask, const bsgemm_tens
 BSGEMM_API bsgemm_status bsgemm_query_chain(const bsgemm_plan* mask, const bsgemm_tensor* a, const bsgemm_tensor* b,
                                             const bsgemm_tensor* c, const bsgemm_tensor* e,
                                             const bsgemm_options* options, bsgemm_call_info* info);
+
+/** @}
+ * @name Attention
+ *
+ * q is `[B, Hq, Lq, D]`, k `[B, Hkv, Lk, D]`, v `[B, Hkv, Lk, Dv]` and out `[B, Hq, Lq, Dv]`, all of one type, where Hq
+ * is a multiple of Hkv, and D and Dv are at most 256. lse is `[B, Hq, Lq]` in fp32 (fp64 for fp64), the type of the
+ * softmax and of all sums. A gradient has its tensor's shape and type.
+ *
+ * A query that sees no key gives zeros, an lse of minus infinity and zero gradients. What lies past a length, or in a
+ * key block that no query of a head sees, never reaches that head's results, even if it is NaN. The scores are never
+ * stored whole. Streams, graphs and workspaces are as for the three products, and a graph follows new patterns.
+ * @{ */
+
+/**
+ * out = softmax(scale * q k^T, over the keys that each query sees) v. Unless it is NULL, lse receives the natural
+ * logarithm of each softmax's denominator.
+ */
+BSGEMM_API bsgemm_status bsgemm_attention(const bsgemm_tensor* q, const bsgemm_tensor* k, const bsgemm_tensor* v,
+                                          const bsgemm_tensor* out, const bsgemm_tensor* lse,
+                                          const bsgemm_attention_options* options);
+
+/** As bsgemm_query_product(), for bsgemm_attention(). */
+BSGEMM_API bsgemm_status bsgemm_query_attention(const bsgemm_tensor* q, const bsgemm_tensor* k, const bsgemm_tensor* v,
+                                                const bsgemm_tensor* out, const bsgemm_tensor* lse,
+                                                const bsgemm_attention_options* options, bsgemm_call_info* info);
+
+/**
+ * Writes dq, dk and dv, from the gradients of out and, unless dlse is NULL, of lse. q to lse, and the options that
+ * describe the attention, are those of the forward call. It gives the same bits every time.
+ */
+BSGEMM_API bsgemm_status bsgemm_attention_backward(const bsgemm_tensor* dout, const bsgemm_tensor* dlse,
+                                                   const bsgemm_tensor* q, const bsgemm_tensor* k,
+                                                   const bsgemm_tensor* v, const bsgemm_tensor* out,
+                                                   const bsgemm_tensor* lse, const bsgemm_tensor* dq,
+                                                   const bsgemm_tensor* dk, const bsgemm_tensor* dv,
+                                                   const bsgemm_attention_options* options);
+
+/** As bsgemm_query_product(), for bsgemm_attention_backward(). */
+BSGEMM_API bsgemm_status bsgemm_query_attention_backward(
+    const bsgemm_tensor* dout, const bsgemm_tensor* dlse, const bsgemm_tensor* q, const bsgemm_tensor* k,
+    const bsgemm_tensor* v, const bsgemm_tensor* out, const bsgemm_tensor* lse, const bsgemm_tensor* dq,
+    const bsgemm_tensor* dk, const bsgemm_tensor* dv, const bsgemm_attention_options* options, bsgemm_call_info* info);
 
 /** @}
  * @name The rest of a layer

@@ -41,6 +41,9 @@ constexpr size_t first_size(const bsgemm_plan_desc* desc) {
 constexpr size_t first_size(const bsgemm_options* options) {
   return offsetof(bsgemm_options, kernel_hint) + sizeof options->kernel_hint;
 }
+constexpr size_t first_size(const bsgemm_attention_options* options) {
+  return offsetof(bsgemm_attention_options, kernel_hint) + sizeof options->kernel_hint;
+}
 constexpr size_t first_size(const bsgemm_call_info* info) {
   return offsetof(bsgemm_call_info, kernel) + sizeof info->kernel;
 }

@@ -23,7 +23,8 @@ Call::Call(const Backend& backend, int32_t device, const bsgemm_options* options
     : backend_(backend), device_(device), options_(read_options(options, takes)) {}
 
 Call::Entry& Call::add(const char* name, Use use) {
-  Entry& entry = *std::construct_at(&slots_.at(count_++).entry);
+  if (count_ == kMaxOperands) fail(BSGEMM_INTERNAL_ERROR, "a call has more than ", kMaxOperands, " operands");
+  Entry& entry = *std::construct_at(&slots_[count_++].entry);
   entry.operand.name = name;
   entry.use = use;
   return entry;
@@ -35,16 +36,15 @@ Call::Entry& Call::add_tensor(const char* name, const bsgemm_tensor* tensor, Typ
   return entry;
 }
 
-/// As a run of the narrowest elements, to which every operand is aligned.
+/// As a run of one-byte elements.
 void Call::add_range(const char* name, const void* data, size_t bytes, Use use) {
   Operand& range = add(name, use).operand;
   range.data = const_cast<void*>(data);
-  range.dtype = DType::kF16;
-  const size_t unit = size_of(range.dtype);
-  range.shape.add_outer(static_cast<int64_t>(bytes / unit));
+  range.dtype = DType::kBool;
+  range.shape.add_outer(static_cast<int64_t>(bytes));
   range.strides[0] = 1;
   range.begin = reinterpret_cast<uintptr_t>(data);
-  range.end = range.begin + bytes / unit * unit;
+  range.end = range.begin + bytes;
 }
 
 const Operand& Call::input(const char* name, const bsgemm_tensor* tensor, TypeSet types) {
@@ -58,6 +58,7 @@ const Operand& Call::replaceable_input(const char* name, const bsgemm_tensor* te
 const Operand& Call::output(const char* name, const bsgemm_tensor* tensor, TypeSet types) {
   const Operand& operand = add_tensor(name, tensor, types, Use::kWritten).operand;
   if (result_ == nullptr) result_ = &operand;
+  writes_elements_ |= !operand.empty();
   return operand;
 }
 
@@ -126,7 +127,7 @@ bool Call::ready() const {
       if (other < index || entry.use != Use::kWritten) check_disjoint(written, entry);
     }
   }
-  if (result_->empty()) return false;
+  if (!writes_elements_) return false;
   for (int index = 0; index < count_; index++) {
     const Entry& entry = slots_[index].entry;
     if (entry.accessed && !entry.operand.empty()) backend_.check_reachable(entry.operand.data, entry.operand.name);

@@ -30,7 +30,7 @@ class Call {
   void read_epilogue(Epilogue& epilogue, View& out, Inner inner, DType input_type, Folder& folder);
   void read_workspace();
 
-  /// Makes the checks that involve all operands, and returns whether the result has elements to compute.
+  /// Makes the checks that involve all operands, and returns whether any output has elements to compute.
   [[nodiscard]] bool ready() const;
 
   [[nodiscard]] const bsgemm_options& options() const { return options_; }
@@ -39,6 +39,8 @@ class Call {
   }
 
  private:
+  static constexpr int kMaxOperands = 24;  ///< Tensors, scalars behind pointers and the workspace; add() refuses more.
+
   enum class Use : uint8_t { kRead, kReplaceable, kWritten };
   struct Entry {
     Operand operand;
@@ -54,15 +56,15 @@ class Call {
   const Backend& backend_;
   int32_t device_;
   bsgemm_options options_;
-  /// Three operands, four tensor options, three scalars and the workspace. A call uses few, so none is built until
-  /// then.
+  /// Most calls use few slots, so none is built until then.
   union Slot {
     Slot() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
     Entry entry;
   };
-  std::array<Slot, 11> slots_;
+  std::array<Slot, kMaxOperands> slots_;
   int count_ = 0;
   const Operand* result_ = nullptr;
+  bool writes_elements_ = false;
 };
 
 }  // namespace bsgemm::api

@@ -24,7 +24,7 @@ class ChainCall {
       : backend_(backend_of(dereference(arguments.a, "a").device, "a.device")),
         call_(backend_, arguments.a->device, arguments.options,
               {.workspace = true, .activation = true, .scale = true, .preferences = true}) {
-    const Operand& a = matrix("a", arguments.a, kAllTypes);
+    const Operand& a = matrix("a", arguments.a, kFloatTypes);
     const Operand& b = matrix("b", arguments.b, a.dtype);
     const Operand& c = matrix("c", arguments.c, a.dtype);
     const Operand& e = call_.output("e", arguments.e, output_types(a.dtype));

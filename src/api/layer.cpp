@@ -23,8 +23,8 @@ void repack(const bsgemm_plan& plan, Storage target, const bsgemm_tensor* from_t
             const bsgemm_options* options) {
   const Storage source = target == Storage::kPacked ? Storage::kDense : Storage::kPacked;
   Call call(*plan.backend, plan.device, options, {});
-  const Operand& from = call.input(name_of(source), from_tensor, kAllTypes);
-  const Operand& to = call.output(name_of(target), to_tensor, kAllTypes);
+  const Operand& from = call.input(name_of(source), from_tensor, kFloatTypes);
+  const Operand& to = call.output(name_of(target), to_tensor, kFloatTypes);
   const Shape batch = check_inner_shape(from, plan.weight_shape(source));
   if (check_inner_shape(to, plan.weight_shape(target)) != batch) {
     fail(BSGEMM_INVALID, to.name, ".shape is ", to.shape, "; expected the leading dimensions of ", from.name, ", ",
@@ -74,7 +74,7 @@ bsgemm_status bsgemm_backward_activation(const bsgemm_tensor* dy, const bsgemm_t
   return guard(__func__, [&] {
     const Backend& backend = backend_of(dereference(dy, "dy").device, "dy.device");
     Call call(backend, dy->device, options, {.alpha = true, .activation = true});
-    const Operand& upstream = call.replaceable_input("dy", dy, kAllTypes);
+    const Operand& upstream = call.replaceable_input("dy", dy, kFloatTypes);
     const TypeSet types = upstream.dtype == DType::kF64 ? DType::kF64 : kNarrowTypes;
     const Operand& z = call.replaceable_input("preactivation", preactivation, types);
     const Operand& out = call.output("dz", dz, types);
@@ -97,7 +97,7 @@ bsgemm_status bsgemm_backward_bias(const bsgemm_tensor* dz, const bsgemm_tensor*
   return guard(__func__, [&] {
     const Backend& backend = backend_of(dereference(dz, "dz").device, "dz.device");
     Call call(backend, dz->device, options, kTakesAccumulation);
-    const Operand& terms = call.input("dz", dz, kAllTypes);
+    const Operand& terms = call.input("dz", dz, kFloatTypes);
     check_range(terms.shape.ndim, 1, kMaxDims, "dz.ndim");
     BiasGradient problem{.cols = terms.shape[0]};
     check_shape(call.output("dbias", dbias, output_types(terms.dtype)), {1, {problem.cols}});

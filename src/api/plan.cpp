@@ -47,7 +47,7 @@ void create(bsgemm_plan** handle, const bsgemm_plan_desc* given, Kind kind, cons
   }
   check_axis(desc.rows, desc.block_rows, "rows");
   check_axis(desc.cols, desc.block_cols, "cols");
-  const DType dtype = checked_dtype(desc.dtype, kAllTypes, "desc");
+  const DType dtype = checked_dtype(desc.dtype, kFloatTypes, "desc");
   check_range(desc.storage, BSGEMM_STORAGE_PACKED, BSGEMM_STORAGE_DENSE, "desc.storage");
   check_range(desc.precision, BSGEMM_PRECISION_EXACT, BSGEMM_PRECISION_TF32, "desc.precision");
   check_range(desc.batch_hint, 0, kMaxExtent, "desc.batch_hint");

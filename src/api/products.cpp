@@ -34,7 +34,7 @@ Weights weights_of(const bsgemm_plan* plan) {
 
 Weights weights_of(const bsgemm_tensor* a, const bsgemm_tensor* b) {
   const Backend& backend = backend_of(dereference(a, "a").device, "a.device");
-  const DType dtype = checked_dtype(a->dtype, kAllTypes, "a");
+  const DType dtype = checked_dtype(a->dtype, kFloatTypes, "a");
   Operand matrix{{}, "b"};
   read_tensor(b, a->device, dtype, matrix);
   check_range(matrix.shape.ndim, 2, kMaxDims, "b.ndim");

@@ -1,7 +1,6 @@
 #include "api/tensors.h"
 
 #include <algorithm>
-#include <array>
 #include <ostream>
 #include <string>
 
@@ -22,14 +21,14 @@ namespace {
 const char* dot_after(const char* owner) { return *owner != '\0' ? "." : ""; }
 
 std::string dtype_name(int32_t dtype) {
-  constexpr std::array kNames{"BSGEMM_F16", "BSGEMM_BF16", "BSGEMM_F32", "BSGEMM_F64"};
-  return kAllTypes.contains(dtype) ? kNames[dtype - BSGEMM_F16] : std::to_string(dtype);
+  return is_dtype(dtype) ? info_of(static_cast<DType>(dtype)).name : std::to_string(dtype);
 }
 
 [[noreturn]] void refuse_dtype(int32_t dtype, TypeSet allowed, const char* owner) {
   std::string expected;
-  for (int32_t other = BSGEMM_F16; other <= BSGEMM_F64; other++) {
-    if (allowed.contains(other)) expected += (expected.empty() ? "" : " or ") + dtype_name(other);
+  for (const TypeInfo& type : kTypes) {
+    if (allowed.contains(static_cast<int32_t>(type.dtype)))
+      expected.append(expected.empty() ? "" : " or ") += type.name;
   }
   fail(BSGEMM_INVALID, owner, dot_after(owner), "dtype is ", dtype_name(dtype), "; expected ", expected);
 }
@@ -142,7 +141,7 @@ bsgemm_status bsgemm_tensor_init(bsgemm_tensor* tensor, void* data, int32_t dtyp
                                  const int64_t* shape) {
   return guard(__func__, [&] {
     dereference(tensor, "tensor");
-    checked_dtype(dtype, kAllTypes, "");
+    checked_dtype(dtype, kFloatTypes | kIntegerTypes | DType::kBool, "");
     check_range(device, BSGEMM_CPU, kMaxExtent, "device");
     Shape checked;
     read_shape(ndim, shape, "", checked);

@@ -12,23 +12,24 @@ namespace bsgemm::api {
 class TypeSet {
  public:
   constexpr TypeSet(DType dtype) : bits_(1U << static_cast<unsigned>(dtype)) {}  // NOLINT(*-explicit-*): a set of one.
+  constexpr explicit TypeSet(TypeKind kind) {
+    for (const TypeInfo& type : kTypes) bits_ |= type.kind == kind ? TypeSet(type.dtype).bits_ : 0;
+  }
   constexpr TypeSet operator|(TypeSet other) const {
     other.bits_ |= bits_;
     return other;
   }
   [[nodiscard]] constexpr bool contains(int32_t dtype) const {
-    return dtype >= BSGEMM_F16 && dtype <= BSGEMM_F64 && (bits_ >> static_cast<unsigned>(dtype) & 1U) != 0;
+    return is_dtype(dtype) && (bits_ >> static_cast<unsigned>(dtype) & 1U) != 0;
   }
 
  private:
-  unsigned bits_;
+  unsigned bits_ = 0;
 };
 
 inline constexpr TypeSet kNarrowTypes = TypeSet(DType::kF16) | DType::kBF16 | DType::kF32;
-inline constexpr TypeSet kAllTypes = kNarrowTypes | DType::kF64;
+inline constexpr TypeSet kFloatTypes(TypeKind::kFloat), kIntegerTypes(TypeKind::kInteger);
 
-/// What inputs of this type are summed in.
-constexpr DType compute_type(DType input) { return input == DType::kF64 ? DType::kF64 : DType::kF32; }
 constexpr TypeSet output_types(DType input) { return TypeSet(input) | compute_type(input); }
 
 /// For the `dtype` field of `owner`, or for a bare argument if that is empty.

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/attention.h"
+#include "core/error.h"
 #include "core/pattern.h"
 #include "core/problem.h"
 
@@ -89,6 +91,25 @@ class Backend {
                    const Execution& execution) const = 0;
   virtual void run(const ActivationGradient& gradient, const Execution& execution) const = 0;
   virtual void run(const BiasGradient& gradient, const Execution& execution) const = 0;
+
+  [[nodiscard]] virtual CallInfo describe(const Attention& /*attention*/, const Preferences& /*preferences*/) const {
+    refuse_attention();
+  }
+  virtual void run(const Attention& /*attention*/, const Preferences& /*preferences*/,
+                   const Execution& /*execution*/) const {
+    refuse_attention();
+  }
+  [[nodiscard]] virtual CallInfo describe(const AttentionBackward& /*backward*/,
+                                          const Preferences& /*preferences*/) const {
+    refuse_attention();
+  }
+  virtual void run(const AttentionBackward& /*backward*/, const Preferences& /*preferences*/,
+                   const Execution& /*execution*/) const {
+    refuse_attention();
+  }
+
+ private:
+  [[noreturn]] static void refuse_attention() { fail(BSGEMM_UNSUPPORTED, "this device has no attention kernels"); }
 };
 
 }  // namespace bsgemm

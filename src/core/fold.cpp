@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "core/error.h"
+
 namespace bsgemm {
 
 View inner_view(const Tensor& tensor, Inner inner) {
@@ -28,6 +30,7 @@ Folder::Folder(const Shape& batch, int64_t rows) : axis_count_(batch.ndim + 1) {
 }
 
 void Folder::add(View& view, const Tensor& tensor, Inner inner) {
+  if (view_count_ == kMaxViews) fail(BSGEMM_INTERNAL_ERROR, "a call folds more than ", kMaxViews, " views");
   const int index = view_count_++;
   const bool weights = inner == Inner::kMatrix || inner == Inner::kBlocks;
   view = inner_view(tensor, inner);

@@ -46,7 +46,7 @@ class Folder {
   void fold_elements(Batch& batch, int64_t& rows, int64_t& cols);
 
  private:
-  static constexpr int kMaxViews = 5;
+  static constexpr int kMaxViews = 8;  ///< add() refuses more.
 
   struct Axis {
     int64_t extent = 1;

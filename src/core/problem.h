@@ -3,19 +3,14 @@
 
 #include <cstdint>
 
+#include "core/dtype.h"
 #include "core/portable.h"
 
 namespace bsgemm {
 
-enum class DType : int32_t { kF16 = 1, kBF16, kF32, kF64 };
 enum class Storage : int32_t { kPacked, kDense };
 enum class Activation : int32_t { kNone, kRelu, kLeakyRelu, kGelu, kGeluTanh, kSilu };
 enum class ProductKind : int32_t { kForward = 1, kBackwardInput, kBackwardWeights };
-
-BSGEMM_PORTABLE constexpr int size_of(DType dtype) {
-  if (dtype == DType::kF64) return 8;
-  return dtype == DType::kF32 ? 4 : 2;
-}
 
 inline constexpr int kMaxBatchDims = 6;
 

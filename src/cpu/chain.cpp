@@ -107,7 +107,7 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
   void finish_middle(int64_t count) {
     if (scale_ != 1) kernels_.scale(middle_.row(0), scale_, count);
     activate_all(middle_.row(0), chain_.activation, slope_, count, set_);
-    if (size_of(chain_.a.dtype) == sizeof(Real)) return;
+    if (chain_.a.dtype == kDTypeOf<Real>) return;
     const Tile rounded{rounded_.tile().data, chain_.a.dtype, 0, 1};
     copy(middle_.tile(), rounded, {1, count}, set_);
     copy(rounded, middle_.tile(), {1, count}, set_);

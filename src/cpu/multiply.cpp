@@ -81,7 +81,7 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
   /// Weights with longer strides would evict each other, so they are copied, as are those that need arithmetic.
   [[nodiscard]] bool can_read_in_place() const {
     const Tile& weights = weights_.origin;
-    return size_of(weights.dtype) == sizeof(Real) && product_.gate.data == nullptr &&
+    return weights.dtype == kDTypeOf<Real> && product_.gate.data == nullptr &&
            std::max(std::abs(weights.row_stride), std::abs(weights.col_stride)) <= kStripCols;
   }
 

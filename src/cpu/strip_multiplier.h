@@ -53,7 +53,7 @@ class StripMultiplier {
   static constexpr int64_t kLongestStride = 128;
 
   Tile readable(const Tile& part, Extent extent) {
-    if (size_of(part.dtype) == sizeof(Real) &&
+    if (part.dtype == kDTypeOf<Real> &&
         std::max(std::abs(part.row_stride), std::abs(part.col_stride)) <= kLongestStride) {
       return part;
     }

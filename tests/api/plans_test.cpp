@@ -111,7 +111,7 @@ BACKEND_TEST("a bad description is refused", "[plans][errors]") {
     refuse("block_rows", [&](Desc& d) { d.block_rows = side; });
     refuse("block_cols", [&](Desc& d) { d.block_cols = side; });
   }
-  for (const int32_t dtype : {0, -1, 5, 33}) refuse("dtype", [&](Desc& d) { d.dtype = dtype; });
+  for (const int32_t dtype : {0, -1, 5, 6, 7, 33}) refuse("dtype", [&](Desc& d) { d.dtype = dtype; });
   for (const int32_t unknown : {-1, bsgemm_device_count(), INT32_MAX})
     refuse("device", [&](Desc& d) { d.device = unknown; });
   for (const int32_t unknown : {-1, 2}) {

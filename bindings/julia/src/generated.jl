@@ -6,6 +6,9 @@ const BSGEMM_VERSION = Int32(10000)
 "The most dimensions that a view can have."
 const BSGEMM_MAX_DIMS = Int32(8)
 
+"A side of an attention window that has no limit."
+const BSGEMM_UNLIMITED = Int32(-1)
+
 "The call ran, or was queued on its stream."
 const BSGEMM_OK = Int32(0)
 
@@ -35,6 +38,15 @@ const BSGEMM_F32 = Int32(3)
 
 "IEEE binary64."
 const BSGEMM_F64 = Int32(4)
+
+"`int32_t`."
+const BSGEMM_I32 = Int32(5)
+
+"`int64_t`."
+const BSGEMM_I64 = Int32(6)
+
+"One byte, which is true unless it is 0."
+const BSGEMM_BOOL = Int32(7)
 
 "Host memory and threads."
 const BSGEMM_CPU = Int32(0)
@@ -117,7 +129,7 @@ except where a function says so. Entries of `shape` and `strides` from `ndim` on
 Base.@kwdef struct bsgemm_tensor
     "Element (0, ..., 0), aligned to its own size. May be NULL if there is none."
     data::Ptr{Cvoid} = C_NULL
-    "BSGEMM_F16, BSGEMM_BF16, BSGEMM_F32 or BSGEMM_F64."
+    "An element type, such as BSGEMM_F32."
     dtype::Int32 = 0
     "BSGEMM_CPU, or BSGEMM_CUDA + ordinal."
     device::Int32 = 0
@@ -225,6 +237,56 @@ Base.@kwdef struct bsgemm_options
     "As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain()."
     precision::Int32 = 0
     "As in bsgemm_plan_desc, for the same two."
+    kernel_hint::Ptr{Cchar} = C_NULL
+end
+
+"""
+Options of attention and its backward pass; NULL means all defaults, which is dense attention.
+
+The pattern is `mask`, or `indices`, or with neither every block. Its B may be 1, its H may be 1, Hkv or Hq, and
+leading ones may be left out. It and `lengths` lie on the call's device, are read when the work runs, and may hold
+any values. `causal`, the window and `lengths` hide single keys inside the present blocks: query i stands at key
+position p = i + length - Lq, as when decoding after a cache.
+"""
+Base.@kwdef struct bsgemm_attention_options
+    "`sizeof(bsgemm_attention_options)`."
+    size::Csize_t = sizeof(bsgemm_attention_options)
+    "As in bsgemm_options."
+    stream::Ptr{Cvoid} = C_NULL
+    "As in bsgemm_options."
+    workspace::Ptr{Cvoid} = C_NULL
+    "The size of `workspace`."
+    workspace_bytes::Csize_t = 0
+    "As in bsgemm_options."
+    threads::Int32 = 0
+    "0."
+    reserved::Int32 = 0
+    "The queries in a block; 64 by default. The last block may be partial."
+    block_queries::Int32 = 0
+    "The keys in a block; likewise."
+    block_keys::Int32 = 0
+    "Booleans `[B, H, query blocks, key blocks]`, true where a block is present."
+    mask::Ptr{bsgemm_tensor} = C_NULL
+    """
+    Integers `[B, H, query blocks, most]`: the key blocks that each query block sees, in any order. A repeated one
+    counts once, and one that names no block, such as -1, is skipped.
+    """
+    indices::Ptr{bsgemm_tensor} = C_NULL
+    "Integers `[B, H, query blocks]`: how many of each row of `indices` to read, clamped to [0, most]; all by default."
+    counts::Ptr{bsgemm_tensor} = C_NULL
+    "Integers `[B]`: how many keys of each batch entry are valid, clamped to [0, Lk]; all by default."
+    lengths::Ptr{bsgemm_tensor} = C_NULL
+    "Of q k^T; 1 / sqrt(D) by default."
+    scale::bsgemm_scalar = bsgemm_scalar()
+    "If 1, a query sees no key past p."
+    causal::Int32 = 0
+    "If 1, a query sees only keys p - window_before to p + window_after."
+    windowed::Int32 = 0
+    "At least 0, or BSGEMM_UNLIMITED."
+    window_before::Int64 = 0
+    "Likewise."
+    window_after::Int64 = 0
+    "As in bsgemm_plan_desc."
     kernel_hint::Ptr{Cchar} = C_NULL
 end
 
@@ -481,6 +543,72 @@ function bsgemm_query_chain(mask, a, b, c, e, options, info)
         c::Ptr{bsgemm_tensor},
         e::Ptr{bsgemm_tensor},
         options::Ptr{bsgemm_options},
+        info::Ptr{bsgemm_call_info},
+    )::bsgemm_status
+end
+
+"""
+out = softmax(scale * q k^T, over the keys that each query sees) v. Unless it is NULL, lse receives the natural
+logarithm of each softmax's denominator.
+"""
+function bsgemm_attention(q, k, v, out, lse, options)
+    @ccall libbsgemm.bsgemm_attention(
+        q::Ptr{bsgemm_tensor},
+        k::Ptr{bsgemm_tensor},
+        v::Ptr{bsgemm_tensor},
+        out::Ptr{bsgemm_tensor},
+        lse::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_attention_options},
+    )::bsgemm_status
+end
+
+"As bsgemm_query_product(), for bsgemm_attention()."
+function bsgemm_query_attention(q, k, v, out, lse, options, info)
+    @ccall libbsgemm.bsgemm_query_attention(
+        q::Ptr{bsgemm_tensor},
+        k::Ptr{bsgemm_tensor},
+        v::Ptr{bsgemm_tensor},
+        out::Ptr{bsgemm_tensor},
+        lse::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_attention_options},
+        info::Ptr{bsgemm_call_info},
+    )::bsgemm_status
+end
+
+"""
+Writes dq, dk and dv, from the gradients of out and, unless dlse is NULL, of lse. q to lse, and the options that
+describe the attention, are those of the forward call. It gives the same bits every time.
+"""
+function bsgemm_attention_backward(dout, dlse, q, k, v, out, lse, dq, dk, dv, options)
+    @ccall libbsgemm.bsgemm_attention_backward(
+        dout::Ptr{bsgemm_tensor},
+        dlse::Ptr{bsgemm_tensor},
+        q::Ptr{bsgemm_tensor},
+        k::Ptr{bsgemm_tensor},
+        v::Ptr{bsgemm_tensor},
+        out::Ptr{bsgemm_tensor},
+        lse::Ptr{bsgemm_tensor},
+        dq::Ptr{bsgemm_tensor},
+        dk::Ptr{bsgemm_tensor},
+        dv::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_attention_options},
+    )::bsgemm_status
+end
+
+"As bsgemm_query_product(), for bsgemm_attention_backward()."
+function bsgemm_query_attention_backward(dout, dlse, q, k, v, out, lse, dq, dk, dv, options, info)
+    @ccall libbsgemm.bsgemm_query_attention_backward(
+        dout::Ptr{bsgemm_tensor},
+        dlse::Ptr{bsgemm_tensor},
+        q::Ptr{bsgemm_tensor},
+        k::Ptr{bsgemm_tensor},
+        v::Ptr{bsgemm_tensor},
+        out::Ptr{bsgemm_tensor},
+        lse::Ptr{bsgemm_tensor},
+        dq::Ptr{bsgemm_tensor},
+        dk::Ptr{bsgemm_tensor},
+        dv::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_attention_options},
         info::Ptr{bsgemm_call_info},
     )::bsgemm_status
 end

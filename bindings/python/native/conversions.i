@@ -9,6 +9,7 @@
 %extend bsgemm_tensor { %nothread; }
 %extend bsgemm_scalar { %nothread; }
 %extend bsgemm_options { %nothread; }
+%extend bsgemm_attention_options { %nothread; }
 
 #define SWIGWORDSIZE64  // int64_t is long.
 %include <stdint.i>
@@ -46,6 +47,7 @@
 %enddef
 SIZED(bsgemm_plan_desc)
 SIZED(bsgemm_options)
+SIZED(bsgemm_attention_options)
 SIZED(bsgemm_call_info)
 SIZED(bsgemm_device_info)
 

@@ -54,7 +54,9 @@ class TensorCorrupter {
       argument_.slot(bad.call) = nullptr;
       (*visit_)(bad);
     }
-    for (const int32_t dtype : {0, 5, -1}) offer("unknown dtype", [&](T& t) { t.dtype = dtype; });
+    for (const int32_t dtype : {0, 8, -1}) offer("unknown dtype", [&](T& t) { t.dtype = dtype; });
+    for (const int32_t dtype : {BSGEMM_I32, BSGEMM_I64, BSGEMM_BOOL})
+      offer("dtype of a pattern", [&](T& t) { t.dtype = dtype; });
     for (const int32_t device : {-1, 999}) offer("unknown device", [&](T& t) { t.device = device; });
     for (const int32_t ndim : {-1, BSGEMM_MAX_DIMS + 1}) offer("bad ndim", [&](T& t) { t.ndim = ndim; });
     offer("reserved field", [](T& t) { t.reserved = 1; });

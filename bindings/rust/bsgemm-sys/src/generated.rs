@@ -6,6 +6,9 @@ pub const BSGEMM_VERSION: i32 = 10000;
 /// The most dimensions that a view can have.
 pub const BSGEMM_MAX_DIMS: i32 = 8;
 
+/// A side of an attention window that has no limit.
+pub const BSGEMM_UNLIMITED: i32 = -1;
+
 /// The call ran, or was queued on its stream.
 pub const BSGEMM_OK: i32 = 0;
 
@@ -35,6 +38,15 @@ pub const BSGEMM_F32: i32 = 3;
 
 /// IEEE binary64.
 pub const BSGEMM_F64: i32 = 4;
+
+/// `int32_t`.
+pub const BSGEMM_I32: i32 = 5;
+
+/// `int64_t`.
+pub const BSGEMM_I64: i32 = 6;
+
+/// One byte, which is true unless it is 0.
+pub const BSGEMM_BOOL: i32 = 7;
 
 /// Host memory and threads.
 pub const BSGEMM_CPU: i32 = 0;
@@ -121,7 +133,7 @@ pub struct bsgemm_plan {
 pub struct bsgemm_tensor {
     /// Element (0, ..., 0), aligned to its own size. May be NULL if there is none.
     pub data: *mut std::os::raw::c_void,
-    /// BSGEMM_F16, BSGEMM_BF16, BSGEMM_F32 or BSGEMM_F64.
+    /// An element type, such as BSGEMM_F32.
     pub dtype: i32,
     /// BSGEMM_CPU, or BSGEMM_CUDA + ordinal.
     pub device: i32,
@@ -250,6 +262,61 @@ pub struct bsgemm_options {
 }
 
 impl Default for bsgemm_options {
+    fn default() -> Self {
+        // SAFETY: zero is a value of every number and raw pointer.
+        Self { size: std::mem::size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
+    }
+}
+
+/// Options of attention and its backward pass; NULL means all defaults, which is dense attention.
+///
+/// The pattern is `mask`, or `indices`, or with neither every block. Its B may be 1, its H may be 1, Hkv or Hq, and
+/// leading ones may be left out. It and `lengths` lie on the call's device, are read when the work runs, and may hold
+/// any values. `causal`, the window and `lengths` hide single keys inside the present blocks: query i stands at key
+/// position p = i + length - Lq, as when decoding after a cache.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct bsgemm_attention_options {
+    /// `sizeof(bsgemm_attention_options)`.
+    pub size: usize,
+    /// As in bsgemm_options.
+    pub stream: *mut std::os::raw::c_void,
+    /// As in bsgemm_options.
+    pub workspace: *mut std::os::raw::c_void,
+    /// The size of `workspace`.
+    pub workspace_bytes: usize,
+    /// As in bsgemm_options.
+    pub threads: i32,
+    /// 0.
+    pub reserved: i32,
+    /// The queries in a block; 64 by default. The last block may be partial.
+    pub block_queries: i32,
+    /// The keys in a block; likewise.
+    pub block_keys: i32,
+    /// Booleans `[B, H, query blocks, key blocks]`, true where a block is present.
+    pub mask: *const bsgemm_tensor,
+    /// Integers `[B, H, query blocks, most]`: the key blocks that each query block sees, in any order. A repeated one
+    /// counts once, and one that names no block, such as -1, is skipped.
+    pub indices: *const bsgemm_tensor,
+    /// Integers `[B, H, query blocks]`: how many of each row of `indices` to read, clamped to [0, most]; all by default.
+    pub counts: *const bsgemm_tensor,
+    /// Integers `[B]`: how many keys of each batch entry are valid, clamped to [0, Lk]; all by default.
+    pub lengths: *const bsgemm_tensor,
+    /// Of q k^T; 1 / sqrt(D) by default.
+    pub scale: bsgemm_scalar,
+    /// If 1, a query sees no key past p.
+    pub causal: i32,
+    /// If 1, a query sees only keys p - window_before to p + window_after.
+    pub windowed: i32,
+    /// At least 0, or BSGEMM_UNLIMITED.
+    pub window_before: i64,
+    /// Likewise.
+    pub window_after: i64,
+    /// As in bsgemm_plan_desc.
+    pub kernel_hint: *const std::os::raw::c_char,
+}
+
+impl Default for bsgemm_attention_options {
     fn default() -> Self {
         // SAFETY: zero is a value of every number and raw pointer.
         Self { size: std::mem::size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
@@ -474,6 +541,60 @@ extern "C" {
         c: *const bsgemm_tensor,
         e: *const bsgemm_tensor,
         options: *const bsgemm_options,
+        info: *mut bsgemm_call_info,
+    ) -> bsgemm_status;
+
+    /// out = softmax(scale * q k^T, over the keys that each query sees) v. Unless it is NULL, lse receives the natural
+    /// logarithm of each softmax's denominator.
+    pub fn bsgemm_attention(
+        q: *const bsgemm_tensor,
+        k: *const bsgemm_tensor,
+        v: *const bsgemm_tensor,
+        out: *const bsgemm_tensor,
+        lse: *const bsgemm_tensor,
+        options: *const bsgemm_attention_options,
+    ) -> bsgemm_status;
+
+    /// As bsgemm_query_product(), for bsgemm_attention().
+    pub fn bsgemm_query_attention(
+        q: *const bsgemm_tensor,
+        k: *const bsgemm_tensor,
+        v: *const bsgemm_tensor,
+        out: *const bsgemm_tensor,
+        lse: *const bsgemm_tensor,
+        options: *const bsgemm_attention_options,
+        info: *mut bsgemm_call_info,
+    ) -> bsgemm_status;
+
+    /// Writes dq, dk and dv, from the gradients of out and, unless dlse is NULL, of lse. q to lse, and the options that
+    /// describe the attention, are those of the forward call. It gives the same bits every time.
+    pub fn bsgemm_attention_backward(
+        dout: *const bsgemm_tensor,
+        dlse: *const bsgemm_tensor,
+        q: *const bsgemm_tensor,
+        k: *const bsgemm_tensor,
+        v: *const bsgemm_tensor,
+        out: *const bsgemm_tensor,
+        lse: *const bsgemm_tensor,
+        dq: *const bsgemm_tensor,
+        dk: *const bsgemm_tensor,
+        dv: *const bsgemm_tensor,
+        options: *const bsgemm_attention_options,
+    ) -> bsgemm_status;
+
+    /// As bsgemm_query_product(), for bsgemm_attention_backward().
+    pub fn bsgemm_query_attention_backward(
+        dout: *const bsgemm_tensor,
+        dlse: *const bsgemm_tensor,
+        q: *const bsgemm_tensor,
+        k: *const bsgemm_tensor,
+        v: *const bsgemm_tensor,
+        out: *const bsgemm_tensor,
+        lse: *const bsgemm_tensor,
+        dq: *const bsgemm_tensor,
+        dk: *const bsgemm_tensor,
+        dv: *const bsgemm_tensor,
+        options: *const bsgemm_attention_options,
         info: *mut bsgemm_call_info,
     ) -> bsgemm_status;
 
