@@ -188,7 +188,7 @@ typedef struct bsgemm_options {
    */
   void* workspace;
   size_t workspace_bytes; /**< The size of `workspace`. */
-  int32_t threads;        /**< The most CPU threads to use; by default, one for each CPU that the process may use. */
+  int32_t threads;        /**< The most CPU threads to use. The default and the limit is one for each usable CPU. */
   int32_t activation;     /**< BSGEMM_ACTIVATION_NONE by default. */
   bsgemm_scalar alpha;    /**< 1 by default. */
   /** 1 by default with an addend, else 0. With no addend, the output is the addend. If 0, no addend is read. */

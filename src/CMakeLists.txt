@@ -12,10 +12,12 @@ set(objects)
 set(runtimes Threads::Threads)
 
 file(GLOB host_sources CONFIGURE_DEPENDS api/*.cpp core/*.cpp cpu/*.cpp schedule/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*/*.cpp)
+list(FILTER cpu_sources EXCLUDE REGEX /cpu/simd/)
 if(BSGEMM_WITH_CUDA)
   list(REMOVE_ITEM host_sources ${CMAKE_CURRENT_SOURCE_DIR}/api/without_cuda.cpp)
 endif()
-bsgemm_add_objects(bsgemm_host ${host_sources})
+bsgemm_add_objects(bsgemm_host ${host_sources} ${cpu_sources})
 
 # The CPU's kernels, once per instruction set. Only these files may have such flags: see cpu/simd/vector.h.
 set(simd_sources cpu/simd/baseline.cpp)

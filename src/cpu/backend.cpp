@@ -2,14 +2,14 @@
 
 #include <memory>
 
-#include "cpu/chain.h"
-#include "cpu/dense.h"
-#include "cpu/gradients.h"
-#include "cpu/multiply.h"
-#include "cpu/repack.h"
-#include "cpu/small_batch.h"
-#include "cpu/thread_pool.h"
-#include "cpu/weight_gradient.h"
+#include "cpu/chain/chain.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/layer/gradients.h"
+#include "cpu/layer/repack.h"
+#include "cpu/runtime/thread_pool.h"
+#include "cpu/sddmm/sddmm.h"
+#include "cpu/spmm/decode.h"
+#include "cpu/spmm/panels.h"
 
 namespace bsgemm::cpu {
 namespace {
@@ -39,10 +39,10 @@ class CpuLayer final : public PreparedLayer {
   void run(const Product& product, const Execution& execution) const override {
     if (product.kind == ProductKind::kBackwardWeights) {
       backward_weights_.run(product, execution.threads);
-    } else if (is_small_batch(oriented(product), product, set_)) {
-      multiply_small_batch(oriented(product), product, set_, execution.threads);
+    } else if (is_decode(oriented(product), product, set_)) {
+      run_decode(oriented(product), product, set_, execution.threads);
     } else {
-      multiply_panels(oriented(product), product, set_, execution.threads);
+      run_panels(oriented(product), product, set_, execution.threads);
     }
   }
   void run(const Repack& problem, const Execution& execution) const override {
@@ -60,14 +60,14 @@ class CpuLayer final : public PreparedLayer {
   [[nodiscard]] CallInfo describe_tiles(const Product& product) const {
     if (product.kind == ProductKind::kBackwardWeights) return backward_weights_.describe();
     const OrientedPattern& pattern = oriented(product);
-    return is_small_batch(pattern, product, set_) ? describe_small_batch(pattern, product)
-                                                  : describe_panels(pattern, product, set_);
+    return is_decode(pattern, product, set_) ? describe_decode(pattern, product)
+                                             : describe_panels(pattern, product, set_);
   }
 
   const Pattern& pattern_;
   const InstructionSet& set_;
   OrientedPattern forward_, backward_input_;
-  WeightGradient backward_weights_;
+  Sddmm backward_weights_;
 };
 
 const Pattern* pattern_of(const PreparedLayer* mask) {
@@ -84,11 +84,11 @@ class CpuBackend final : public Backend {
   }
   [[nodiscard]] CallInfo describe(const DenseLayer& layer, const Product& product) const override {
     const InstructionSet& set = choose_instruction_set(layer.preferences.kernel_hint);
-    return named(describe_dense(DenseProblem::of(layer, product), set), set);
+    return named(describe_gemm(GemmProblem::of(layer, product), set), set);
   }
   void run(const DenseLayer& layer, const Product& product, const Execution& execution) const override {
     const InstructionSet& set = choose_instruction_set(layer.preferences.kernel_hint);
-    DenseProduct::prepare(DenseProblem::of(layer, product), set, execution.threads)->run(product.batch.kept_entries());
+    Gemm::prepare(GemmProblem::of(layer, product), set, execution.threads)->run(product.batch.kept_entries());
   }
 
   [[nodiscard]] CallInfo describe(const Chain& chain, const PreparedLayer* mask,

@@ -1,4 +1,4 @@
-#include "cpu/half.h"
+#include "cpu/parts/half.h"
 
 #include <bit>
 #include <cmath>

@@ -1,5 +1,5 @@
 // The vector conversions and activations of every instruction set that this CPU has, against the scalar ones.
-#include "cpu/instruction_set.h"
+#include "cpu/runtime/instruction_set.h"
 
 #include <bit>
 #include <cmath>
@@ -9,8 +9,8 @@
 
 #include "catch.h"
 #include "core/activation.h"
-#include "cpu/half.h"
-#include "cpu/tile.h"
+#include "cpu/parts/half.h"
+#include "cpu/parts/tile.h"
 
 using namespace bsgemm;
 using namespace bsgemm::cpu;

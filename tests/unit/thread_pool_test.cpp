@@ -1,4 +1,4 @@
-#include "cpu/thread_pool.h"
+#include "cpu/runtime/thread_pool.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -67,6 +67,12 @@ TEST_CASE("workers take the caller's floating-point environment") {
   const bool arrived = helpers_arrive();
   std::fesetround(FE_TONEAREST);
   CHECK(arrived);
+}
+
+TEST_CASE("a call takes no more threads than there are CPUs") {
+  CHECK(threads_for(1'000'000, 1e15) == usable_cpus());
+  CHECK(threads_for(0, 1e15) == usable_cpus());
+  CHECK(threads_for(1, 1e15) == 1);
 }
 
 TEST_CASE("idle workers use no processor time") {

@@ -209,7 +209,7 @@ Base.@kwdef struct bsgemm_options
     workspace::Ptr{Cvoid} = C_NULL
     "The size of `workspace`."
     workspace_bytes::Csize_t = 0
-    "The most CPU threads to use; by default, one for each CPU that the process may use."
+    "The most CPU threads to use. The default and the limit is one for each usable CPU."
     threads::Int32 = 0
     "BSGEMM_ACTIVATION_NONE by default."
     activation::Int32 = 0

@@ -1,4 +1,4 @@
-// The small-batch kernels, whose vectors are the weights themselves, read once and in place.
+// The kernels for decoding, whose vectors are the weights themselves, read once and in place.
 #pragma once
 
 #include "cpu/simd/vector.h"

@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "cpu/kernels.h"
+#include "cpu/simd/kernels.h"
 
 namespace bsgemm::cpu::simd {
 

@@ -232,7 +232,7 @@ pub struct bsgemm_options {
     pub workspace: *mut std::os::raw::c_void,
     /// The size of `workspace`.
     pub workspace_bytes: usize,
-    /// The most CPU threads to use; by default, one for each CPU that the process may use.
+    /// The most CPU threads to use. The default and the limit is one for each usable CPU.
     pub threads: i32,
     /// BSGEMM_ACTIVATION_NONE by default.
     pub activation: i32,

@@ -1,4 +1,4 @@
-#include "cpu/instruction_set.h"
+#include "cpu/runtime/instruction_set.h"
 
 #include <unistd.h>
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/pattern.h"
-#include "cpu/tile.h"
+#include "cpu/parts/tile.h"
 
 namespace bsgemm::cpu {
 

@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "cpu/arena.h"
-#include "cpu/kernels.h"
-#include "cpu/thread_pool.h"
-#include "cpu/tile.h"
+#include "cpu/parts/tile.h"
+#include "cpu/runtime/arena.h"
+#include "cpu/runtime/thread_pool.h"
+#include "cpu/simd/kernels.h"
 
 namespace bsgemm::cpu {
 

@@ -1,16 +1,16 @@
-#include "cpu/chain.h"
+#include "cpu/chain/chain.h"
 
 #include <algorithm>
 #include <array>
 #include <memory>
 #include <utility>
 
-#include "cpu/blocks.h"
-#include "cpu/dense.h"
-#include "cpu/epilogue.h"
-#include "cpu/scratch.h"
-#include "cpu/strip_multiplier.h"
-#include "cpu/thread_pool.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/parts/blocks.h"
+#include "cpu/parts/epilogue.h"
+#include "cpu/parts/scratch.h"
+#include "cpu/parts/strip_multiplier.h"
+#include "cpu/runtime/thread_pool.h"
 
 namespace bsgemm::cpu {
 namespace {
@@ -159,15 +159,14 @@ void run_reassociated(const Chain& chain, const InstructionSet& set, int threads
   const auto operand = [&](const View& view, int64_t member) { return Tile::of(view, chain.batch, first + member); };
   const auto inner_product = [&](int64_t member) { return Tile::of(&inner_products[member * elements], chain.width); };
   const auto locate_inner = [&](int64_t member, int64_t /*term*/) {
-    return DenseOperands{operand(chain.b, member).transposed(), operand(chain.c, member), {inner_product(member)}};
+    return GemmOperands{operand(chain.b, member).transposed(), operand(chain.c, member), {inner_product(member)}};
   };
   const auto locate_outer = [&](int64_t member, int64_t /*term*/) {
-    return DenseOperands{operand(chain.a, member), inner_product(member), {operand(chain.out, member)}};
+    return GemmOperands{operand(chain.a, member), inner_product(member), {operand(chain.out, member)}};
   };
-  const auto inner = DenseProduct::prepare(
+  const auto inner = Gemm::prepare(
       {chain.inner, chain.width, chain.middle, group, 1, locate_inner, {.alpha = chain.scale}}, set, threads);
-  const auto outer =
-      DenseProduct::prepare({chain.rows, chain.width, chain.inner, group, 1, locate_outer}, set, threads);
+  const auto outer = Gemm::prepare({chain.rows, chain.width, chain.inner, group, 1, locate_outer}, set, threads);
   for (; first < entries; first += group) {
     inner->run(std::min(group, entries - first));
     outer->run(std::min(group, entries - first));

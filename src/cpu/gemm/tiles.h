@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <utility>
 
-#include "cpu/block_streamer.h"
-#include "cpu/dense.h"
-#include "cpu/scratch.h"
-#include "cpu/strip_multiplier.h"
+#include "cpu/gemm/gemm.h"
+#include "cpu/parts/block_streamer.h"
+#include "cpu/parts/scratch.h"
+#include "cpu/parts/strip_multiplier.h"
 
 namespace bsgemm::cpu {
 
@@ -22,7 +22,7 @@ class PackedTile {
  public:
   using Real = RealType;
 
-  PackedTile(Arena& arena, const DenseProblem& problem, Extent tile, const InstructionSet& set)
+  PackedTile(Arena& arena, const GemmProblem& problem, Extent tile, const InstructionSet& set)
       : set_(set),
         depth_(problem.depth),
         lanes_(kernels_of<Real>(set).lanes),
@@ -77,22 +77,22 @@ class StreamedTile {
  public:
   using Real = RealType;
 
-  StreamedTile(Arena& arena, const DenseProblem& problem, Extent tile, const InstructionSet& set)
+  StreamedTile(Arena& arena, const GemmProblem& problem, Extent tile, const InstructionSet& set)
       : set_(set),
         depth_(problem.depth),
-        inputs_(arena, tile.rows, spread_stride<Real>(std::min(kChunkDepth, depth_))),
+        inputs_(arena, tile.rows, spread_stride<Real>(std::min(kStepDepth, depth_))),
         sums_(arena, tile.rows, spread_stride<Real>(tile.cols)) {}
 
   void sum(const Tile& left, const Tile& right, Extent tile, bool adds) {
     if (!adds) std::fill(sums_.row(0), sums_.row(tile.rows), Real{0});
     const BlockStreamer<Real> stream(right, tile.rows, inputs_.stride(), sums_.stride(), set_);
-    const int64_t step = runs_along_outputs(right) ? kSideBySide : kChunkDepth;
+    const int64_t step = runs_along_outputs(right) ? kSideBySide : kStepDepth;
     for (int64_t done = 0; done < depth_; done += step) {
-      if (done % kChunkDepth == 0) {
-        copy(left.at(0, done), inputs_.tile(), {tile.rows, std::min(kChunkDepth, depth_ - done)}, set_);
+      if (done % kStepDepth == 0) {
+        copy(left.at(0, done), inputs_.tile(), {tile.rows, std::min(kStepDepth, depth_ - done)}, set_);
       }
       const std::byte* weights = right.at(done, 0).data;
-      const StreamedBlock<Real> blocks[]{{weights, inputs_.row(0) + done % kChunkDepth, sums_.row(0), 1},
+      const StreamedBlock<Real> blocks[]{{weights, inputs_.row(0) + done % kStepDepth, sums_.row(0), 1},
                                          {weights + kPrefetchBytes}};
       stream.add(blocks, {std::min(step, depth_ - done), tile.cols}, 1);
     }
@@ -100,7 +100,7 @@ class StreamedTile {
   [[nodiscard]] Tile sums() const { return sums_.tile(); }
 
  private:
-  static constexpr int64_t kChunkDepth = 2048;
+  static constexpr int64_t kStepDepth = 2048;
   static constexpr int64_t kSideBySide = 8;       // Contiguous rows of the right factor.
   static constexpr int64_t kPrefetchBytes = 256;  // How far ahead in each.
 

@@ -1,8 +1,8 @@
-#include "cpu/tile.h"
+#include "cpu/parts/tile.h"
 
 #include <cstdlib>
 
-#include "cpu/half.h"
+#include "cpu/parts/half.h"
 
 namespace bsgemm::cpu {
 namespace {

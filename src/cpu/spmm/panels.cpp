@@ -1,13 +1,13 @@
-#include "cpu/multiply.h"
+#include "cpu/spmm/panels.h"
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <utility>
 
-#include "cpu/epilogue.h"
-#include "cpu/scratch.h"
-#include "cpu/thread_pool.h"
+#include "cpu/parts/epilogue.h"
+#include "cpu/parts/scratch.h"
+#include "cpu/runtime/thread_pool.h"
 
 namespace bsgemm::cpu {
 namespace {
@@ -206,7 +206,7 @@ CallInfo describe_panels(const OrientedPattern& pattern, const Product& product,
   return {.tile_rows = static_cast<int32_t>(panel_rows(pattern, product, set)), .tile_cols = kStripCols};
 }
 
-void multiply_panels(const OrientedPattern& pattern, const Product& product, const InstructionSet& set, int threads) {
+void run_panels(const OrientedPattern& pattern, const Product& product, const InstructionSet& set, int threads) {
   const int64_t rows = panel_rows(pattern, product, set);
   const int64_t panels = product.batch.kept_entries() * ceil_div(product.rows, rows);
   threads = threads_for(threads, pattern.row_operations() * static_cast<double>(panels) * static_cast<double>(rows));

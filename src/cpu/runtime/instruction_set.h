@@ -5,7 +5,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "cpu/kernels.h"
+#include "cpu/simd/kernels.h"
 
 namespace bsgemm::cpu {
 

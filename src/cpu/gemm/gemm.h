@@ -6,37 +6,37 @@
 #include <memory>
 
 #include "core/backend.h"
-#include "cpu/epilogue.h"
+#include "cpu/parts/epilogue.h"
 
 namespace bsgemm::cpu {
 
-struct DenseOperands {
+struct GemmOperands {
   Tile left, right;
   Destination destination;
 };
 
 /// Each of `outputs` matrices is the sum of `terms` products of a rows x depth by a depth x cols matrix.
-struct DenseProblem {
+struct GemmProblem {
   int64_t rows, cols, depth;
   int64_t outputs, terms = 1;
   /// Every output and term has the same types and strides.
-  std::function<DenseOperands(int64_t output, int64_t term)> locate;
+  std::function<GemmOperands(int64_t output, int64_t term)> locate;
   Epilogue epilogue;
 
   /// It refers to `product`.
-  static DenseProblem of(const DenseLayer& layer, const Product& product);
+  static GemmProblem of(const DenseLayer& layer, const Product& product);
 };
 
 /// A worker owns a tile of an output, and sums it over the whole depth in an order that does not depend on the tile.
-class DenseProduct {
+class Gemm {
  public:
   /// Allocates all that run() needs.
-  static std::unique_ptr<DenseProduct> prepare(DenseProblem problem, const InstructionSet& set, int threads);
-  virtual ~DenseProduct() = default;
+  static std::unique_ptr<Gemm> prepare(GemmProblem problem, const InstructionSet& set, int threads);
+  virtual ~Gemm() = default;
   /// Computes the first `outputs` outputs.
   virtual void run(int64_t outputs) = 0;
 };
 
-CallInfo describe_dense(DenseProblem problem, const InstructionSet& set);
+CallInfo describe_gemm(GemmProblem problem, const InstructionSet& set);
 
 }  // namespace bsgemm::cpu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/activation.h"
-#include "cpu/tile.h"
+#include "cpu/parts/tile.h"
 
 namespace bsgemm::cpu {
 
@@ -50,14 +50,14 @@ class Finisher {
       copy(sums, destination.out, extent, set_);
       return;
     }
-    for_each_piece(extent, [&](int64_t row, int64_t col, Extent part) {
-      finish_piece(sums.at(row, col), destination.at(row, col), part);
+    for_each_fragment(extent, [&](int64_t row, int64_t col, Extent part) {
+      finish_fragment(sums.at(row, col), destination.at(row, col), part);
     });
   }
 
  private:
-  void finish_piece(const Tile& sums, const Destination& destination, Extent extent) const {
-    Piece<Real> values(sums, extent, set_);
+  void finish_fragment(const Tile& sums, const Destination& destination, Extent extent) const {
+    Fragment<Real> values(sums, extent, set_);
     if (destination.bias) add(values, 1, destination.bias, extent);
     if (destination.preactivation) values.store(destination.preactivation);
     activate_all(values.data(), activation_, slope_, values.size(), set_);
@@ -66,8 +66,8 @@ class Finisher {
     values.store(destination.out);
   }
 
-  void add(Piece<Real>& values, Real factor, const Tile& from, Extent extent) const {
-    Piece<Real> terms(from, extent, set_);
+  void add(Fragment<Real>& values, Real factor, const Tile& from, Extent extent) const {
+    Fragment<Real> terms(from, extent, set_);
     kernels_of<Real>(set_).add_scaled(values.data(), terms.data(), factor, values.size());
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/backend.h"
-#include "cpu/kernels.h"
+#include "cpu/simd/kernels.h"
 
 namespace bsgemm::cpu {
 

@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "core/problem.h"
-#include "cpu/instruction_set.h"
+#include "cpu/runtime/instruction_set.h"
 
 namespace bsgemm::cpu {
 
@@ -62,12 +62,12 @@ void scale(const Tile& part, Extent extent, Real factor) {
 
 /// Values on the stack, for element-wise work on a rectangle of at most kCapacity of them.
 template <typename Real>
-class Piece {
+class Fragment {
  public:
   static constexpr int64_t kCapacity = 1024;
 
   /// Zeros follow the values up to a whole cache line, for the vector kernels.
-  Piece(const Tile& from, Extent extent, const InstructionSet& set = best_instruction_set())
+  Fragment(const Tile& from, Extent extent, const InstructionSet& set = best_instruction_set())
       : extent_(extent), set_(set) {
     std::fill(data() + size(), data() + round_up(size(), kCacheLine / int64_t{sizeof(Real)}), Real{0});
     copy(from, tile(), extent, set);
@@ -85,10 +85,10 @@ class Piece {
   alignas(kCacheLine) std::array<Real, kCapacity> values_;
 };
 
-/// Cuts a rectangle into parts that each fit a Piece, and calls `visit(row, col, extent)` for each in a fixed order.
+/// Cuts a rectangle into parts that each fit a Fragment, and calls `visit(row, col, extent)` for each in a fixed order.
 template <typename Visit>
-void for_each_piece(Extent whole, const Visit& visit) {
-  constexpr int64_t kCapacity = Piece<float>::kCapacity;
+void for_each_fragment(Extent whole, const Visit& visit) {
+  constexpr int64_t kCapacity = Fragment<float>::kCapacity;
   if (whole.rows <= 0 || whole.cols <= 0) return;
   const int64_t cols = std::min(whole.cols, kCapacity / std::min<int64_t>(whole.rows, 16));
   const int64_t rows = kCapacity / cols;

@@ -9,6 +9,7 @@ namespace bsgemm::cpu {
 int usable_cpus();
 
 /// How many threads are worth waking for about `operations` multiply-adds, given the call's `threads` option.
+/// Never more than there are CPUs: workers last as long as the process.
 int threads_for(int requested, double operations);
 
 using ItemFunction = void (*)(const void* context, int64_t item, int worker);

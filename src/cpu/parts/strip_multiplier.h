@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "cpu/scratch.h"
+#include "cpu/parts/scratch.h"
 
 namespace bsgemm::cpu {
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "cpu/kernels.h"
+#include "cpu/simd/kernels.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

@@ -1,4 +1,4 @@
-#include "cpu/oriented_pattern.h"
+#include "cpu/spmm/oriented_pattern.h"
 
 #include <algorithm>
 

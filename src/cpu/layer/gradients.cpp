@@ -1,13 +1,13 @@
 // Sums are kept in double, which costs little beside the loads and makes a long sequential sum accurate.
-#include "cpu/gradients.h"
+#include "cpu/layer/gradients.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "cpu/blocks.h"
-#include "cpu/epilogue.h"
-#include "cpu/thread_pool.h"
+#include "cpu/parts/blocks.h"
+#include "cpu/parts/epilogue.h"
+#include "cpu/runtime/thread_pool.h"
 
 namespace bsgemm::cpu {
 namespace {
@@ -24,9 +24,9 @@ template <typename Real>
 void differentiate(const Epilogue& epilogue, const Tile& dy, const Tile& preactivation, const Tile& dz, Extent extent) {
   const Real alpha = epilogue.alpha.read<Real>();
   const Real slope = epilogue.slope.read<Real>();
-  for_each_piece(extent, [&](int64_t row, int64_t col, Extent part) {
-    Piece<Real> values(dy.at(row, col), part);
-    Piece<Real> z(preactivation.at(row, col), part);
+  for_each_fragment(extent, [&](int64_t row, int64_t col, Extent part) {
+    Fragment<Real> values(dy.at(row, col), part);
+    Fragment<Real> z(preactivation.at(row, col), part);
     for (int64_t i = 0; i < z.size(); i++)
       values[i] = alpha * values[i] * activation_derivative(epilogue.activation, z[i], slope);
     values.store(dz.at(row, col));
@@ -50,9 +50,9 @@ void write_sums(const View& out, const Epilogue& epilogue, int64_t count, int th
 
 double dot(const Tile& a, const Tile& b, Extent extent) {
   double sum = 0;
-  for_each_piece(extent, [&](int64_t row, int64_t col, Extent part) {
-    Piece<double> left(a.at(row, col), part);
-    Piece<double> right(b.at(row, col), part);
+  for_each_fragment(extent, [&](int64_t row, int64_t col, Extent part) {
+    Fragment<double> left(a.at(row, col), part);
+    Fragment<double> right(b.at(row, col), part);
     for (int64_t i = 0; i < left.size(); i++) sum += left[i] * right[i];
   });
   return sum;
@@ -84,8 +84,8 @@ void sum_columns(const BiasGradient& problem, int threads) {
   write_sums(problem.out, problem.epilogue, problem.cols, threads, [&](int64_t first, int64_t count, double* sums) {
     for (int64_t entry = 0; entry < problem.batch.summed_entries(); entry++) {
       const Tile dz = Tile::of(problem.dz, problem.batch, entry).at(0, first);
-      for_each_piece({problem.rows, count}, [&](int64_t row, int64_t col, Extent part) {
-        Piece<double> terms(dz.at(row, col), part);
+      for_each_fragment({problem.rows, count}, [&](int64_t row, int64_t col, Extent part) {
+        Fragment<double> terms(dz.at(row, col), part);
         for (int64_t start = 0; start < terms.size(); start += part.cols) {
           for (int64_t i = 0; i < part.cols; i++) sums[col + i] += terms[start + i];
         }

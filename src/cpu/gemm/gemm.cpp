@@ -1,10 +1,10 @@
-#include "cpu/dense.h"
+#include "cpu/gemm/gemm.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "cpu/dense_tiles.h"
-#include "cpu/thread_pool.h"
+#include "cpu/gemm/tiles.h"
+#include "cpu/runtime/thread_pool.h"
 
 namespace bsgemm::cpu {
 namespace {
@@ -16,26 +16,26 @@ constexpr int64_t kStreamedVectors = 8;
 constexpr int64_t kMostStreamedCols = 2048;
 constexpr double kLeastRowsOfWork = 4;  // Reading a matrix takes as long as multiplying this many rows by it.
 
-bool streams(const DenseProblem& problem, const InstructionSet& set) {
+bool streams(const GemmProblem& problem, const InstructionSet& set) {
   return is_worth_streaming(problem.rows, problem.locate(0, 0).right, set);
 }
 
 /// Turns a product with a few columns into one with a few rows, if that can be streamed.
-DenseProblem oriented(DenseProblem problem, const InstructionSet& set) {
+GemmProblem oriented(GemmProblem problem, const InstructionSet& set) {
   if (problem.cols >= problem.rows || !is_worth_streaming(problem.cols, problem.locate(0, 0).left.transposed(), set)) {
     return problem;
   }
   std::swap(problem.rows, problem.cols);
   problem.locate = [locate = std::move(problem.locate)](int64_t output, int64_t term) {
     const auto [left, right, destination] = locate(output, term);
-    return DenseOperands{right.transposed(), left.transposed(), destination.transposed()};
+    return GemmOperands{right.transposed(), left.transposed(), destination.transposed()};
   };
   return problem;
 }
 
 /// The largest tile within `most` that gives the threads about equal shares. Its sides are multiples of `unit`'s, or
 /// the whole.
-Extent share_out(const DenseProblem& problem, Extent most, Extent unit, int threads) {
+Extent share_out(const GemmProblem& problem, Extent most, Extent unit, int threads) {
   const auto side = [](int64_t whole, int64_t parts, int64_t multiple) {
     return std::min(round_up(ceil_div(whole, parts), multiple), whole);
   };
@@ -49,7 +49,7 @@ Extent share_out(const DenseProblem& problem, Extent most, Extent unit, int thre
   }
 }
 
-Extent choose_tile(const DenseProblem& problem, const InstructionSet& set, int threads) {
+Extent choose_tile(const GemmProblem& problem, const InstructionSet& set, int threads) {
   const int64_t lanes = lanes_of(set, problem.locate(0, 0).right.dtype);
   if (streams(problem, set)) {
     return share_out(problem, {problem.rows, kMostStreamedCols}, {problem.rows, kStreamedVectors * lanes}, threads);
@@ -61,9 +61,9 @@ Extent choose_tile(const DenseProblem& problem, const InstructionSet& set, int t
 }
 
 template <typename TileSummer>
-class TiledProduct final : public DenseProduct {
+class TiledProduct final : public Gemm {
  public:
-  TiledProduct(DenseProblem problem, const InstructionSet& set, int threads)
+  TiledProduct(GemmProblem problem, const InstructionSet& set, int threads)
       : problem_(std::move(problem)),
         finish_(problem_.epilogue, set),
         tile_(choose_tile(problem_, set, threads)),
@@ -80,7 +80,7 @@ class TiledProduct final : public DenseProduct {
  private:
   void compute(TileSummer& worker, int64_t output, int64_t row, int64_t col) const {
     const Extent tile{std::min(tile_.rows, problem_.rows - row), std::min(tile_.cols, problem_.cols - col)};
-    DenseOperands operands;
+    GemmOperands operands;
     for (int64_t term = 0; term < problem_.terms; term++) {
       operands = problem_.locate(output, term);
       worker.sum(operands.left.at(row, 0), operands.right.at(0, col), tile, term > 0);
@@ -88,7 +88,7 @@ class TiledProduct final : public DenseProduct {
     finish_(problem_.depth > 0 ? worker.sums() : Tile::zeros(), operands.destination.at(row, col), tile);
   }
 
-  DenseProblem problem_;
+  GemmProblem problem_;
   Finisher<typename TileSummer::Real> finish_;
   Extent tile_;
   int64_t tiles_down_, tiles_;  ///< In one output.
@@ -97,29 +97,29 @@ class TiledProduct final : public DenseProduct {
 
 }  // namespace
 
-DenseProblem DenseProblem::of(const DenseLayer& layer, const Product& product) {
-  DenseProblem problem{product.rows, layer.cols, layer.rows, product.batch.kept_entries(),
-                       product.batch.summed_entries()};
+GemmProblem GemmProblem::of(const DenseLayer& layer, const Product& product) {
+  GemmProblem problem{product.rows, layer.cols, layer.rows, product.batch.kept_entries(),
+                      product.batch.summed_entries()};
   if (product.kind == ProductKind::kBackwardInput) std::swap(problem.cols, problem.depth);
   if (product.kind == ProductKind::kBackwardWeights) std::swap(problem.rows, problem.depth);
   problem.locate = [&product, terms = problem.terms](int64_t output, int64_t term) {
     const int64_t entry = output * terms + term;
     const Tile a = Tile::of(product.a, product.batch, entry);
     const Tile b = Tile::of(product.b, product.batch, entry);
-    return DenseOperands{product.kind == ProductKind::kBackwardWeights ? a.transposed() : a,
-                         product.kind == ProductKind::kBackwardInput ? b.transposed() : b,
-                         Destination::of(product.out, product.epilogue, product.batch, entry)};
+    return GemmOperands{product.kind == ProductKind::kBackwardWeights ? a.transposed() : a,
+                        product.kind == ProductKind::kBackwardInput ? b.transposed() : b,
+                        Destination::of(product.out, product.epilogue, product.batch, entry)};
   };
   problem.epilogue = product.epilogue;
   return problem;
 }
 
-std::unique_ptr<DenseProduct> DenseProduct::prepare(DenseProblem problem, const InstructionSet& set, int threads) {
+std::unique_ptr<Gemm> Gemm::prepare(GemmProblem problem, const InstructionSet& set, int threads) {
   problem = oriented(std::move(problem), set);
   const double rows = std::max(static_cast<double>(problem.rows), kLeastRowsOfWork);
   threads = threads_for(threads, rows * static_cast<double>(problem.outputs * problem.cols) *
                                      (static_cast<double>(problem.terms * problem.depth) + 1));
-  std::unique_ptr<DenseProduct> product;
+  std::unique_ptr<Gemm> product;
   with_real(problem.locate(0, 0).right.dtype, [&]<typename Real>(Real) {
     if (streams(problem, set)) {
       product = std::make_unique<TiledProduct<StreamedTile<Real>>>(std::move(problem), set, threads);
@@ -130,7 +130,7 @@ std::unique_ptr<DenseProduct> DenseProduct::prepare(DenseProblem problem, const 
   return product;
 }
 
-CallInfo describe_dense(DenseProblem problem, const InstructionSet& set) {
+CallInfo describe_gemm(GemmProblem problem, const InstructionSet& set) {
   const int64_t rows = problem.rows;
   problem = oriented(std::move(problem), set);
   Extent tile = choose_tile(problem, set, 1);

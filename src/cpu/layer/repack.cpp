@@ -1,7 +1,7 @@
-#include "cpu/repack.h"
+#include "cpu/layer/repack.h"
 
-#include "cpu/blocks.h"
-#include "cpu/thread_pool.h"
+#include "cpu/parts/blocks.h"
+#include "cpu/runtime/thread_pool.h"
 
 namespace bsgemm::cpu {
 namespace {

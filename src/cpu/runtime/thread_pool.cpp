@@ -1,4 +1,4 @@
-#include "cpu/thread_pool.h"
+#include "cpu/runtime/thread_pool.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -123,7 +123,7 @@ int usable_cpus() {
 int threads_for(int requested, double operations) {
   const auto useful = static_cast<int>(std::min<double>(operations / kOperationsPerThread, kMostThreads));
   if (useful <= 1) return 1;
-  return std::min(useful, requested > 0 ? requested : usable_cpus());
+  return std::min({useful, usable_cpus(), requested > 0 ? requested : useful});
 }
 
 void run_items(int64_t items, int threads, ItemFunction function, const void* context) noexcept {

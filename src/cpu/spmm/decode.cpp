@@ -1,14 +1,14 @@
-#include "cpu/small_batch.h"
+#include "cpu/spmm/decode.h"
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <utility>
 
-#include "cpu/block_streamer.h"
-#include "cpu/epilogue.h"
-#include "cpu/scratch.h"
-#include "cpu/thread_pool.h"
+#include "cpu/parts/block_streamer.h"
+#include "cpu/parts/epilogue.h"
+#include "cpu/parts/scratch.h"
+#include "cpu/runtime/thread_pool.h"
 
 namespace bsgemm::cpu {
 namespace {
@@ -106,7 +106,7 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
 
 }  // namespace
 
-bool is_small_batch(const OrientedPattern& pattern, const Product& product, const InstructionSet& set) {
+bool is_decode(const OrientedPattern& pattern, const Product& product, const InstructionSet& set) {
   const int64_t lanes = lanes_of(set, product.a.dtype);
   const Tile weights = pattern.weights(product, 0).origin;
   const Geometry& geometry = pattern.geometry();
@@ -114,12 +114,11 @@ bool is_small_batch(const OrientedPattern& pattern, const Product& product, cons
          (runs_along_outputs(weights) || geometry.block_rows % lanes == 0);
 }
 
-CallInfo describe_small_batch(const OrientedPattern& pattern, const Product& product) {
+CallInfo describe_decode(const OrientedPattern& pattern, const Product& product) {
   return {.tile_rows = static_cast<int32_t>(product.rows), .tile_cols = pattern.geometry().block_cols};
 }
 
-void multiply_small_batch(const OrientedPattern& pattern, const Product& product, const InstructionSet& set,
-                          int threads) {
+void run_decode(const OrientedPattern& pattern, const Product& product, const InstructionSet& set, int threads) {
   const int64_t entries = product.batch.kept_entries();
   threads = threads_for(threads, pattern.row_operations() * static_cast<double>(entries * product.rows));
   // As few groups as keep the threads busy, since each group's blocks lie in longer stretches then.

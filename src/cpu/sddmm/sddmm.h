@@ -1,4 +1,4 @@
-// dW = x^T dy at the pattern's blocks.
+// SDDMM: dW = x^T dy at the pattern's blocks.
 #pragma once
 
 #include <cstdint>
@@ -6,15 +6,15 @@
 #include <vector>
 
 #include "core/backend.h"
-#include "cpu/kernels.h"
+#include "cpu/simd/kernels.h"
 
 namespace bsgemm::cpu {
 
 /// The columns of dW are cut into bands, and a band's blocks into slices. A worker takes consecutive slices of one band
 /// and sums them over all of M, a chunk at a time, so that they share each packed chunk of dy.
-class WeightGradient {
+class Sddmm {
  public:
-  WeightGradient(const Pattern& pattern, DType dtype, const InstructionSet& set);
+  Sddmm(const Pattern& pattern, DType dtype, const InstructionSet& set);
   [[nodiscard]] CallInfo describe() const;
   void run(const Product& product, int threads) const;
 

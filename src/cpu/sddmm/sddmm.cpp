@@ -1,4 +1,4 @@
-#include "cpu/weight_gradient.h"
+#include "cpu/sddmm/sddmm.h"
 
 #include <algorithm>
 #include <array>
@@ -6,17 +6,17 @@
 #include <numeric>
 #include <utility>
 
-#include "cpu/blocks.h"
-#include "cpu/epilogue.h"
-#include "cpu/scratch.h"
-#include "cpu/thread_pool.h"
+#include "cpu/parts/blocks.h"
+#include "cpu/parts/epilogue.h"
+#include "cpu/parts/scratch.h"
+#include "cpu/runtime/thread_pool.h"
 
 namespace bsgemm::cpu {
 namespace {
 
 constexpr int32_t kSliceRows = 64;
 constexpr int32_t kMostBandCols = 1024;      // Room for the widest block.
-constexpr int64_t kChunkDepth = 128;         // Rows of x and dy that are packed at once.
+constexpr int64_t kStepDepth = 128;          // Rows of x and dy that are packed at once.
 constexpr int64_t kWindowCols = kSliceRows;  // Columns of x that are packed at once.
 constexpr int64_t kPackedRows = 8;           // Rows of dy that are read side by side.
 constexpr int64_t kPrefetchedTerms = 8;      // How far ahead.
@@ -35,7 +35,7 @@ struct SliceBlock {
 
 /// Returns the number of vectors that the blocks cover. Neighbours may share one.
 template <typename Visit>
-int32_t WeightGradient::for_each_block(const Slice& slice, const Visit& visit) const {
+int32_t Sddmm::for_each_block(const Slice& slice, const Visit& visit) const {
   const Geometry& geometry = pattern_.geometry();
   int64_t covered = 0, skipped = 0;
   for (const LineEntry& entry : std::span(pattern_.by_row().entries).subspan(slice.first_entry, slice.entries)) {
@@ -49,17 +49,17 @@ int32_t WeightGradient::for_each_block(const Slice& slice, const Visit& visit) c
 }
 
 template <typename Real>
-class WeightGradient::Worker {
+class Sddmm::Worker {
  public:
-  Worker(Arena& arena, const WeightGradient& plan, const Product& product, int64_t most_sums)
+  Worker(Arena& arena, const Sddmm& plan, const Product& product, int64_t most_sums)
       : plan_(plan),
         geometry_(plan.pattern_.geometry()),
         product_(product),
         kernels_(kernels_of<Real>(plan.set_)),
         finish_(product.epilogue, plan.set_),
         band_cols_(std::min<int64_t>(plan.band_blocks_ * geometry_.block_cols, geometry_.cols)),
-        window_(arena, std::min(kChunkDepth, product.rows), spread_stride<Real>(kWindowCols)),
-        slabs_(arena, ceil_div(band_cols_, kSlabCols), (std::min(kChunkDepth, product.rows) | 1) * kSlabCols),
+        window_(arena, std::min(kStepDepth, product.rows), spread_stride<Real>(kWindowCols)),
+        slabs_(arena, ceil_div(band_cols_, kSlabCols), (std::min(kStepDepth, product.rows) | 1) * kSlabCols),
         sums_(arena, 1, most_sums) {}
 
   /// `entry` is the first of the batch entries that are summed into one of dW's.
@@ -69,8 +69,8 @@ class WeightGradient::Worker {
     for (int64_t term = 0; term < terms; term++) {
       const Tile x = Tile::of(product_.a, product_.batch, entry + term);
       const Tile dy = Tile::of(product_.b, product_.batch, entry + term);
-      for (int64_t row = 0; row < product_.rows; row += kChunkDepth) {
-        const int64_t depth = std::min(kChunkDepth, product_.rows - row);
+      for (int64_t row = 0; row < product_.rows; row += kStepDepth) {
+        const int64_t depth = std::min(kStepDepth, product_.rows - row);
         pack_band(dy.at(row, 0), region.front().band, depth);
         accumulate(region, x.at(row, 0), depth, term > 0 || row > 0);
       }
@@ -175,7 +175,7 @@ class WeightGradient::Worker {
                            .sums_stride = slice.vectors * kernels_.lanes,
                            .adds = adds,
                            .sums_are_far = true,
-                           .upcoming_bytes = plan_.sums_of(slice) * int64_t{sizeof(Real)} / kChunkDepth});
+                           .upcoming_bytes = plan_.sums_of(slice) * int64_t{sizeof(Real)} / kStepDepth});
     }
   }
 
@@ -202,7 +202,7 @@ class WeightGradient::Worker {
     });
   }
 
-  const WeightGradient& plan_;
+  const Sddmm& plan_;
   const Geometry& geometry_;
   const Product& product_;
   const Kernels<Real>& kernels_;
@@ -213,7 +213,7 @@ class WeightGradient::Worker {
   std::array<int32_t, kMostBandCols / 2> vector_offsets_{};  ///< A vector has two lanes at least.
 };
 
-WeightGradient::WeightGradient(const Pattern& pattern, DType dtype, const InstructionSet& set)
+Sddmm::Sddmm(const Pattern& pattern, DType dtype, const InstructionSet& set)
     : pattern_(pattern), set_(set), lanes_(lanes_of(set, dtype)) {
   const Geometry& geometry = pattern.geometry();
   band_blocks_ = std::max((dtype == DType::kF64 ? kMostBandCols / 2 : kMostBandCols) / geometry.block_cols, 1);
@@ -233,14 +233,14 @@ WeightGradient::WeightGradient(const Pattern& pattern, DType dtype, const Instru
   std::ranges::sort(slices_, {}, [](const Slice& slice) { return std::array{slice.band, slice.block_row, slice.row}; });
 }
 
-int64_t WeightGradient::sums_of(Region region) const {
+int64_t Sddmm::sums_of(Region region) const {
   int64_t sums = 0;
   for (const Slice& slice : region) sums += sums_of(slice);
   return sums;
 }
 
 /// Cuts the slices into `shares` of about equal work, and those into regions. No sum's order depends on the cuts.
-std::vector<WeightGradient::Region> WeightGradient::cut_regions(int64_t shares) const {
+std::vector<Sddmm::Region> Sddmm::cut_regions(int64_t shares) const {
   const int64_t share = ceil_div(sums_of(slices_), shares);
   const int64_t slack = share / kShareSlack;
   std::vector<Region> regions;
@@ -264,12 +264,12 @@ std::vector<WeightGradient::Region> WeightGradient::cut_regions(int64_t shares) 
   return regions;
 }
 
-CallInfo WeightGradient::describe() const {
+CallInfo Sddmm::describe() const {
   const Geometry& geometry = pattern_.geometry();
   return {.tile_rows = std::min(kSliceRows, geometry.block_rows), .tile_cols = band_blocks_ * geometry.block_cols};
 }
 
-void WeightGradient::run(const Product& product, int threads) const {
+void Sddmm::run(const Product& product, int threads) const {
   const Batch& batch = product.batch;
   const double rows = static_cast<double>(batch.entries(0, batch.ndim)) * (static_cast<double>(product.rows) + 1);
   threads = threads_for(threads, rows * stored_elements(pattern_));

@@ -1,4 +1,4 @@
-// The inner loops that are compiled once per instruction set, and their arguments. Plain data only: see simd/vector.h.
+// The inner loops that are compiled once per instruction set, and their arguments. Plain data only: see vector.h.
 #pragma once
 
 #include <cstddef>

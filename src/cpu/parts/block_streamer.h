@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cpu/tile.h"
+#include "cpu/parts/tile.h"
 
 namespace bsgemm::cpu {
 
@@ -57,14 +57,14 @@ class BlockStreamer {
   void add_elements(const StreamedBlock<Real>& block, int64_t term, int64_t output, Extent extent) const {
     Tile weights = weights_;
     weights.data = const_cast<std::byte*>(block.weights);
-    for_each_piece(extent, [&](int64_t row, int64_t col, Extent part) {
-      Piece<Real> piece(weights.at(term + row, output + col), part, set_);
+    for_each_fragment(extent, [&](int64_t row, int64_t col, Extent part) {
+      Fragment<Real> fragment(weights.at(term + row, output + col), part, set_);
       for (int64_t m = 0; m < rows_; m++) {
         const Real* inputs = block.inputs + m * input_stride_ + term + row;
         Real* sums = block.sums + m * sums_stride_ + output + col;
         for (int64_t j = 0; j < part.cols; j++) {
           Real sum = 0;
-          for (int64_t k = 0; k < part.rows; k++) sum += inputs[k] * piece[k * part.cols + j];
+          for (int64_t k = 0; k < part.rows; k++) sum += inputs[k] * fragment[k * part.cols + j];
           sums[j] += block.gate * sum;
         }
       }
