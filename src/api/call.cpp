@@ -130,7 +130,8 @@ bool Call::ready() const {
   if (!writes_elements_) return false;
   for (int index = 0; index < count_; index++) {
     const Entry& entry = slots_[index].entry;
-    if (entry.accessed && !entry.operand.empty()) backend_.check_reachable(entry.operand.data, entry.operand.name);
+    if (entry.accessed && !entry.operand.empty())
+      backend_.check_reachable(entry.operand.data, entry.operand.name, options_.stream);
   }
   return true;
 }

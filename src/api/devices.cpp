@@ -10,10 +10,7 @@ namespace bsgemm::api {
 const Backend& backend_of(int32_t device, const char* name) {
   if (device == BSGEMM_CPU) return cpu::backend();  // Without waking the GPU driver.
   const int gpus = cuda::device_count();
-  if (gpus == 0) {
-    fail(BSGEMM_INVALID, name, " is ", device,
-         "; expected BSGEMM_CPU (0), as this build or machine has no CUDA device");
-  }
+  if (gpus == 0) fail(BSGEMM_INVALID, name, " is ", device, "; expected BSGEMM_CPU (0), as ", cuda::why_no_device());
   check_range(device, BSGEMM_CPU, gpus, name);
   return cuda::backend(device - BSGEMM_CUDA);
 }

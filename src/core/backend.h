@@ -74,7 +74,7 @@ class Backend {
   virtual ~Backend() = default;
   [[nodiscard]] virtual DeviceDescription description() const = 0;
   /// Throws if this device is known to be unable to reach `pointer`, which is the argument called `name`.
-  virtual void check_reachable(const void* pointer, std::string_view name) const = 0;
+  virtual void check_reachable(const void* pointer, std::string_view name, void* stream) const = 0;
   [[nodiscard]] virtual std::unique_ptr<PreparedLayer> prepare(const Layer& layer) const = 0;
   /// A hint that names the fastest kernels for `layer.batch_hint` rows, or none if there is nothing to choose. The
   /// layer has weights.

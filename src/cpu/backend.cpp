@@ -78,7 +78,7 @@ class CpuBackend final : public Backend {
  public:
   [[nodiscard]] DeviceDescription description() const override { return {.name = "CPU", .processors = usable_cpus()}; }
   /// Telling a GPU's pointer from the host's would mean waking the driver.
-  void check_reachable(const void* /*pointer*/, std::string_view /*name*/) const override {}
+  void check_reachable(const void* /*pointer*/, std::string_view /*name*/, void* /*stream*/) const override {}
   [[nodiscard]] std::unique_ptr<PreparedLayer> prepare(const Layer& layer) const override {
     return std::make_unique<CpuLayer>(layer);
   }

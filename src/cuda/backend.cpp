@@ -38,14 +38,14 @@ class CudaLayer final : public PreparedLayer {
 
   void run(const Product& product, const Execution& execution) const override {
     const auto [kernel, choice] = families_.choose(product);
-    const DeviceScope scope(device_);
+    const DeviceScope scope(device_, stream_of(execution));
     const Workspace workspace(pool_, execution, choice.info.workspace_bytes);
     kernel->launch(product, choice, {stream_of(execution), tables_.data(), workspace.data()});
   }
 
   void run(const Repack& repack, const Execution& execution) const override {
     const Storage source = repack.target == Storage::kPacked ? Storage::kDense : Storage::kPacked;
-    const DeviceScope scope(device_);
+    const DeviceScope scope(device_, stream_of(execution));
     launch_transfer({.batch = repack.batch,
                      .from = {repack.from, source, device_pattern()},
                      .to = {repack.to, repack.target, device_pattern()}},
@@ -53,7 +53,7 @@ class CudaLayer final : public PreparedLayer {
   }
 
   void run(const BlockSums& sums, const Execution& execution) const override {
-    const DeviceScope scope(device_);
+    const DeviceScope scope(device_, stream_of(execution));
     launch_block_sums(sums, device_pattern(), device_.traits(), stream_of(execution));
   }
 
@@ -77,8 +77,8 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] DeviceDescription description() const override { return device_.description(); }
 
-  void check_reachable(const void* pointer, std::string_view name) const override {
-    require_reachable(device_, pointer, name);
+  void check_reachable(const void* pointer, std::string_view name, void* stream) const override {
+    require_reachable(device_, pointer, name, static_cast<cudaStream_t>(stream));
   }
 
   [[nodiscard]] std::unique_ptr<PreparedLayer> prepare(const Layer& layer) const override {
@@ -126,12 +126,12 @@ class CudaBackend final : public Backend {
   }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {
-    const DeviceScope scope(device_);
+    const DeviceScope scope(device_, stream_of(execution));
     launch_activation_gradient(gradient, device_.traits(), stream_of(execution));
   }
 
   void run(const BiasGradient& gradient, const Execution& execution) const override {
-    const DeviceScope scope(device_);
+    const DeviceScope scope(device_, stream_of(execution));
     launch_bias_gradient(gradient, device_.traits(), pool_, stream_of(execution));
   }
 
@@ -145,7 +145,7 @@ class CudaBackend final : public Backend {
   void run_planless(const PlanlessFamilies<Problem>& families, const Problem& problem,
                     const Execution& execution) const {
     const auto [kernel, choice] = families.choose(problem);
-    const DeviceScope scope(device_);
+    const DeviceScope scope(device_, stream_of(execution));
     const Workspace workspace(pool_, execution, choice.info.workspace_bytes);
     kernel->launch(problem, choice, {.stream = stream_of(execution), .workspace = workspace.data()});
   }
@@ -172,6 +172,20 @@ int device_count() noexcept {
     return 0;
   }();
   return count;
+}
+
+std::string why_no_device() {
+  const auto version = [](int code) { return std::to_string(code / 1000) + "." + std::to_string(code % 1000 / 10); };
+  int driver = 0, found = 0;
+  const cudaError_t result = cudaGetDeviceCount(&found);
+  cudaDriverGetVersion(&driver);
+  cudaGetLastError();
+  if (driver == 0) return "this machine has no NVIDIA driver";
+  if (result == cudaErrorInsufficientDriver) {
+    return "the NVIDIA driver is too old: it supports CUDA " + version(driver) +
+           ", and this build needs one for CUDA " + version(CUDART_VERSION / 1000 * 1000) + " or later";
+  }
+  return std::string("CUDA offers no device: ") + cudaGetErrorString(result);
 }
 
 const Backend& backend(int ordinal) {

@@ -17,7 +17,7 @@ namespace {
 
 enum class Needs : uint8_t { kAnyGpu, kHopper };
 
-bool has(const DeviceTraits& device, Needs needs) { return needs == Needs::kAnyGpu || device.compute_capability == 90; }
+bool has(const DeviceTraits& device, Needs needs) { return needs == Needs::kAnyGpu || device.runs_sm90a; }
 
 template <typename Factory>
 struct Family {

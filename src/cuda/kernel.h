@@ -18,6 +18,7 @@ struct DeviceTraits {
   int ordinal = 0;
   int compute_capability = 0;  ///< major * 10 + minor.
   int multiprocessors = 0;
+  bool runs_sm90a = false;
 };
 
 struct Launch {

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "cuda/kernel.h"
+#include "cuda/runtime/loaded_kernel.h"
 #include "cuda/status.h"
 
 namespace bsgemm::cuda {
@@ -51,11 +52,11 @@ void load_companion_kernel(void (*kernel)(Parameters...)) {
 
 /// The kernel must call wait_for_prior_grid(): see grid.cuh for what it may touch before that.
 template <typename... Parameters, typename... Arguments>
-void launch_kernel(void (*kernel)(Parameters...), const GridShape& shape, const DeviceTraits& device,
+void launch_kernel(void (*kernel)(Parameters...), const GridShape& shape, const DeviceTraits& /*device*/,
                    cudaStream_t stream, const Arguments&... arguments) {
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
-  if (device.compute_capability >= 90) {
+  if (loaded_kernel(reinterpret_cast<const void*>(kernel), shape.shared_bytes).waits_for_prior_grid) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

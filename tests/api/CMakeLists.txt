@@ -62,6 +62,14 @@ bsgemm_add_api_test(api_cuda_exhaustion bsgemm_api_tests "[exhaustion]")
 bsgemm_add_api_test(api_cuda_load bsgemm_api_tests "[cuda_load]")
 set_tests_properties(api_cuda_exhaustion api_cuda_load PROPERTIES RUN_SERIAL ON) # They watch the GPU's free memory.
 bsgemm_add_api_test(api_cuda_second_gpu bsgemm_api_tests "[second_gpu]")
+bsgemm_add_api_test(api_cuda_from_ptx bsgemm_api_tests "[from_ptx]")
+set_tests_properties(api_cuda_from_ptx PROPERTIES ENVIRONMENT CUDA_FORCE_PTX_JIT=1)
+if(BSGEMM_WITH_CUDA)
+  add_library(bsgemm_old_driver MODULE old_driver.c)
+  set_target_properties(bsgemm_old_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY old_driver)
+  bsgemm_add_api_test(api_old_driver bsgemm_api_tests "[old_driver]")
+  set_tests_properties(api_old_driver PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:bsgemm_old_driver>)
+endif()
 
 # The allocation tests again, with the library linked to a stand-in for CUDA, so that they need no GPU.
 if(BSGEMM_WITH_CUDA)

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import bsgemm
-from bsgemm import _bench
+from bsgemm import _bench, raw
 from bsgemm._codes import DTYPES, PRODUCTS
 from bsgemm._workbench import Workbench
 
@@ -23,6 +23,8 @@ def _info(_: argparse.Namespace) -> None:
         print(f"  kernels for blocks of {_SAMPLE_BLOCK} and a batch of {_SAMPLE_BATCH} ({_CALLS}):")
         for dtype in DTYPES:
             print(f"    {dtype:9} {_kernels(device.device, dtype)}")
+    if raw.bsgemm_query_device(raw.BSGEMM_CUDA, raw.bsgemm_device_info()):
+        print(f"\nno GPU: {raw.bsgemm_last_error().partition(', as ')[2]}")
 
 
 def _kernels(device: str, dtype: str) -> str:

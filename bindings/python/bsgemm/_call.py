@@ -20,9 +20,10 @@ from bsgemm._codes import (
     dtype_name,
     refusal_of_dtype,
 )
-from bsgemm._devices import CPU, device_name
-from bsgemm._libraries import DLPACK, Array, Library, View, libraries
-from bsgemm._streams import is_capturing, stream_handle
+from bsgemm._devices import CPU, CUDA, device_name
+from bsgemm._errors import check
+from bsgemm._libraries import Array, Library, View, libraries
+from bsgemm._streams import hold_until_run, is_capturing, order, stream_handle, synchronize
 
 Scalar: TypeAlias = float | Array
 """A number, or an array of one element on the call's device, which is read when the work runs."""
@@ -55,13 +56,25 @@ def batched_rows(activation: tuple[int, ...], *batches: tuple[int, ...]) -> tupl
 class Call:
     """The first operand decides the call's device, its default stream, and the kind of its result."""
 
-    __slots__ = ("_chosen_stream", "_class", "_device", "_held", "_library", "_stream", "first", "options")
+    __slots__ = (
+        "_chosen_stream",
+        "_class",
+        "_crossings",
+        "_device",
+        "_held",
+        "_library",
+        "_stream",
+        "first",
+        "options",
+    )
 
     def __init__(self, name: str, first: Array, stream: Stream, threads: int | None, plan: object = None) -> None:
         self._class = kind = type(first)
         self._library = library = libraries[kind] or _library_of(name, first)
         self._device = device = library.device(first)
         self._held: list[object] = []
+        # The libraries whose arrays this call uses outside their own order, and whether it writes to them.
+        self._crossings: list[tuple[Library, bool]] = []
         self._stream = 0
         self._chosen_stream: int | None = None
         self.options = _raw.new_bsgemm_options()
@@ -80,7 +93,9 @@ class Call:
 
     def view(self, name: str, array: Array, writes: bool = False, axis: int = -1, any_type: bool = False) -> View:
         """Views an operand, with the negative `axis` moved to the end."""
-        library = self._library if type(array) is self._class else self._library_beside_first(name, array)
+        library = self._library if type(array) is self._class else _library_of(name, array)
+        if self._device != CPU:
+            self._cross(library, writes)
         view = _raw.new_bsgemm_tensor()
         try:
             self._held += view, library.fill(view, array, self._stream, writes)
@@ -92,11 +107,28 @@ class Call:
             _raw.move_axis_last(view, axis)
         return view
 
-    def _library_beside_first(self, name: str, array: Array) -> Library:
-        library = _library_of(name, array)
-        if library is not self._library and self._device != CPU and library.device(array) != CPU:
-            return DLPACK  # Which orders another library's stream before this call's.
-        return library
+    def _cross(self, library: Library, writes: bool) -> None:
+        if not library.has_stream:
+            self._crossings.append((library, writes))
+        elif library is not self._library or self._chosen_stream is not None:
+            theirs = library.current_stream(self._device)
+            if theirs != self._stream:
+                if library is not self._library and not is_capturing(self._stream):
+                    order(theirs, self._stream, self._device - CUDA)
+                self._crossings.append((library, writes))
+
+    def finish(self, status: int) -> None:
+        """Takes the C function's status, and keeps other streams' arrays safe until its work has run."""
+        check(status)
+        if not self._crossings or is_capturing(self._stream):  # A graph's operands are for its owner to keep.
+            return
+        ordinal = self._device - CUDA
+        hold_until_run(self._held, self._stream, ordinal)
+        for library in {library for library, writes in self._crossings if writes}:
+            if not library.has_stream:  # DLPack has no way to make it wait.
+                synchronize(self._stream, ordinal)
+            elif library is not self._library:
+                order(self._stream, library.current_stream(self._device), ordinal)
 
     def output(
         self, out: Array | None, shape: tuple[int, ...], dtype: int, out_dtype: object, axis: int = -1
@@ -110,6 +142,9 @@ class Call:
         if out_dtype is not None:
             dtype = dtype_code(out_dtype, "out_dtype")
         out, address = self._library.empty(shape, dtype, self._device, self._chosen_stream)
+        self._held.append(out)
+        if self._device != CPU:
+            self._cross(self._library, True)
         view = _raw.new_bsgemm_tensor()
         try:  # Its layout is known, so the array need not be asked.
             _raw.view_strided(view, address, dtype, self._device, shape, _raw.row_major_strides(shape), 1)

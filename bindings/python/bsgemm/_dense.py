@@ -6,7 +6,6 @@ from bsgemm import _raw
 from bsgemm._call import Call, Scalar, Stream, batched_rows
 from bsgemm._call_info import CallInfo, describe
 from bsgemm._codes import ASSOCIATIONS, code_of
-from bsgemm._errors import check
 from bsgemm._libraries import Array
 from bsgemm._plan import Plan
 
@@ -55,7 +54,7 @@ class _Products:
         out, result = call.output(
             out, batched_rows(_raw.shape_of(call.first), given[:-2]) + given[-1:], dtype, out_dtype
         )
-        return self._finish("gemm", out, call.first, second, result, call.options)
+        return self._finish("gemm", call, out, call.first, second, result, call.options)
 
     def addmm(
         self,
@@ -125,15 +124,15 @@ class _Products:
         rows = batched_rows(_raw.shape_of(call.first), _raw.shape_of(second)[:-2], given[:-2])
         out, result = call.output(out, rows + given[-1:], dtype, out_dtype)
         mask = None if plan is None else plan._handle
-        return self._finish("chain", out, mask, call.first, second, third, result, call.options)
+        return self._finish("chain", call, out, mask, call.first, second, third, result, call.options)
 
-    def _finish(self, function: str, out: Array, *arguments: object) -> Any:
-        check(_FUNCTIONS[function](*arguments))
+    def _finish(self, function: str, call: Call, out: Array, *arguments: object) -> Any:
+        call.finish(_FUNCTIONS[function](*arguments))
         return out
 
 
 class _Query(_Products):
-    def _finish(self, function: str, out: Array, *arguments: object) -> CallInfo:
+    def _finish(self, function: str, call: Call, out: Array, *arguments: object) -> CallInfo:
         return describe(_QUERIES[function], *arguments)
 
 

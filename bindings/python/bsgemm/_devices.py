@@ -3,6 +3,7 @@
 import re
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from bsgemm import raw
 from bsgemm._errors import check
@@ -40,9 +41,12 @@ def device_name(code: int) -> str:
     return "cpu" if code == CPU else f"cuda:{code - CUDA}"
 
 
-def device_code(device: object) -> int:
-    """Of a name, or of a PyTorch or CuPy device."""
-    name = f"cuda:{device.id}" if hasattr(device, "id") else str(device)
+def device_code(device: Any) -> int:
+    """Of a name, or of a PyTorch, CuPy or JAX device."""
+    if hasattr(device, "platform"):  # JAX's `id` counts its own devices, of whatever kind.
+        name = f"cuda:{device.local_hardware_id}" if str(device).startswith("cuda") else device.platform
+    else:
+        name = f"cuda:{device.id}" if hasattr(device, "id") else str(device)
     if name == "cpu":
         return CPU
     if name == "cuda":

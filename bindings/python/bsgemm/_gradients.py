@@ -2,7 +2,6 @@
 
 from bsgemm import _raw
 from bsgemm._call import Call, Scalar, Stream
-from bsgemm._errors import check
 from bsgemm._libraries import Array
 
 
@@ -24,7 +23,9 @@ def backward_activation(
     call.activate(dtype, activation, slope)
     call.scale(dtype, alpha)
     out, dz = call.output(out, _raw.shape_of(call.first), dtype, out_dtype)
-    check(_raw.bsgemm_backward_activation(call.first, call.view("preactivation", preactivation), dz, call.options))
+    call.finish(
+        _raw.bsgemm_backward_activation(call.first, call.view("preactivation", preactivation), dz, call.options)
+    )
     return out
 
 
@@ -45,5 +46,5 @@ def backward_bias(
     call.scale(dtype, alpha)
     call.accumulate(dtype, beta, addend, out)
     out, dbias = call.output(out, _raw.shape_of(call.first)[-1:], dtype, out_dtype)
-    check(_raw.bsgemm_backward_bias(call.first, dbias, call.options))
+    call.finish(_raw.bsgemm_backward_bias(call.first, dbias, call.options))
     return out

@@ -1,6 +1,6 @@
 """What differs between array libraries: how to view an array, make one, and find its stream.
 
-PyTorch and CuPy are imported only once one of their arrays has been seen.
+PyTorch, CuPy and JAX are imported only once one of their arrays has been seen.
 """
 
 import functools
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bsgemm import _raw
 from bsgemm._codes import DTYPE_NAMES, DTYPES, dtype_name
 from bsgemm._devices import CPU, CUDA
-from bsgemm._streams import ForeignStream
+from bsgemm._streams import PER_THREAD, ForeignStream
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch or CuPy array, or any other with `__dlpack__`."""
@@ -52,6 +52,9 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
 class Library:
     """Any library that exports DLPack. Results on the CPU are NumPy's."""
 
+    has_stream = False
+    """Whether its arrays are used and freed in the order of `current_stream`."""
+
     def device(self, array: Array) -> int:
         kind, ordinal = array.__dlpack_device__()
         return CUDA + int(ordinal) if kind in _DLPACK_GPUS else CPU
@@ -62,7 +65,10 @@ class Library:
     def fill(self, view: View, array: Array, stream: int, writes: bool) -> object:
         """Points the view at the array, and returns what must live as long as the view."""
         # Given our stream, the exporter makes it wait for the array's pending work.
-        ordering = {} if self.device(array) == CPU else {"stream": stream or _DLPACK_LEGACY_STREAM}
+        # Some refuse the per-thread stream, which waits for the legacy one.
+        ordering = (
+            {} if self.device(array) == CPU else {"stream": stream if stream > PER_THREAD else _DLPACK_LEGACY_STREAM}
+        )
         try:
             capsule = array.__dlpack__(max_version=(1, 0), copy=False, **ordering)
         except TypeError:  # The exporter predates DLPack 1.
@@ -74,7 +80,7 @@ class Library:
     def empty(self, shape: tuple[int, ...], dtype: int, device: int, stream: int | None) -> tuple[Array, int]:
         """Returns a new row-major array and its address, for use on `stream`, or with None on the current stream."""
         if device != CPU:
-            raise TypeError("out is missing; results on a GPU are allocated only for PyTorch and CuPy arrays")
+            raise TypeError("out is missing; results on a GPU are allocated only for PyTorch, CuPy and JAX arrays")
         array = np.empty(shape, numpy_dtype(dtype))
         return array, _raw.numpy_address(array)
 
@@ -97,6 +103,8 @@ class _NumPy(Library):
 
 
 class _Torch(Library):
+    has_stream = True
+
     def __init__(self) -> None:
         torch: Any = sys.modules["torch"]
         self._torch = torch
@@ -163,6 +171,8 @@ class _Torch(Library):
 
 
 class _CuPy(Library):
+    has_stream = True
+
     def __init__(self) -> None:
         self._cupy: Any = sys.modules["cupy"]
 
@@ -196,6 +206,26 @@ class _CuPy(Library):
         return np.asarray(array.get())
 
 
+class _Jax(Library):
+    def __init__(self) -> None:
+        self._jax: Any = sys.modules["jax"]
+
+    def fill(self, view: View, array: Array, stream: int, writes: bool) -> object:
+        if writes:  # Its capsules do not say so.
+            raise ValueError("memory is a JAX array, which is immutable; leave it out, and take the result")
+        return super().fill(view, array, stream, writes)
+
+    def empty(self, shape: tuple[int, ...], dtype: int, device: int, stream: int | None) -> tuple[Array, int]:
+        if device == CPU:
+            return super().empty(shape, dtype, device, stream)
+        (gpu,) = (each for each in self._jax.local_devices(backend="cuda") if each.local_hardware_id == device - CUDA)
+        # Nobody has seen this one yet, so it may be written, once JAX's own filling of it is over.
+        array = self._jax.numpy.zeros(shape, numpy_dtype(dtype), device=gpu).block_until_ready()
+        if array.dtype != numpy_dtype(dtype):
+            raise TypeError(f"JAX makes no {DTYPE_NAMES[dtype]} result; set jax_enable_x64")
+        return array, array.unsafe_buffer_pointer()
+
+
 DLPACK = Library()
 
 
@@ -207,7 +237,12 @@ class _Libraries(dict[type, Library | None]):
         return library
 
     def _find(self, kind: type) -> Library | None:
-        known = (("numpy", "ndarray", _NumPy), ("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy))
+        known = (
+            ("numpy", "ndarray", _NumPy),
+            ("torch", "Tensor", _Torch),
+            ("cupy", "ndarray", _CuPy),
+            ("jax", "Array", _Jax),
+        )
         for module, class_name, make in known:
             base = getattr(sys.modules.get(module), class_name, None)
             if base is not None and issubclass(kind, base):

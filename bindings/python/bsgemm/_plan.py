@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from bsgemm import _display, _raw, raw
 from bsgemm._call import Call, Scalar, Stream
 from bsgemm._codes import compute_code
-from bsgemm._errors import check
 from bsgemm._geometry import ELEMENT_MASK_ADVICE, Pair, block_sides, pair, read_coordinates, read_mask
 from bsgemm._libraries import Array
 from bsgemm._pattern import Settings
@@ -123,7 +122,7 @@ class Plan(Products):
         if not self.is_dense and given[-2:] == self.grid != self.shape:
             raise ValueError(f"dense.shape is {list(given)}; expected {list(self.shape)}. {ELEMENT_MASK_ADVICE}")
         out, packed = call.output(out, given[:-2] + self._packed_shape, self._dtype, out_dtype)
-        check(_raw.bsgemm_pack(self._handle, call.first, packed, call.options))
+        call.finish(_raw.bsgemm_pack(self._handle, call.first, packed, call.options))
         return out
 
     def unpack(
@@ -139,7 +138,7 @@ class Plan(Products):
         call = Call("packed", packed, stream, threads, self)
         shape = _raw.shape_of(call.first)[:-3] + self._shape
         out, dense = call.output(out, shape, _raw.bsgemm_tensor_dtype_get(call.first), out_dtype)
-        check(_raw.bsgemm_unpack(self._handle, call.first, dense, call.options))
+        call.finish(_raw.bsgemm_unpack(self._handle, call.first, dense, call.options))
         return out
 
     def backward_gate(
@@ -159,7 +158,7 @@ class Plan(Products):
         call.scale(self._dtype, alpha)
         call.accumulate(self._dtype, beta, addend, out)
         out, dgate = call.output(out, (self.block_count,), compute_code(self._dtype), None)
-        check(_raw.bsgemm_backward_gate(self._handle, call.first, call.view("w", w), dgate, call.options))
+        call.finish(_raw.bsgemm_backward_gate(self._handle, call.first, call.view("w", w), dgate, call.options))
         return out
 
     def block_norms(
@@ -168,5 +167,5 @@ class Plan(Products):
         """Returns each block's Frobenius norm, over any leading dimensions too."""
         call = Call("w", w, stream, threads, self)
         out, norms = call.output(out, (self.block_count,), compute_code(self._dtype), None)
-        check(_raw.bsgemm_block_norms(self._handle, call.first, norms, call.options))
+        call.finish(_raw.bsgemm_block_norms(self._handle, call.first, norms, call.options))
         return out

@@ -7,7 +7,6 @@ from bsgemm import _raw
 from bsgemm._call import Call, Scalar, Stream, batched_rows
 from bsgemm._call_info import CallInfo, describe
 from bsgemm._codes import PRODUCTS, code_of
-from bsgemm._errors import check
 from bsgemm._geometry import ELEMENT_MASK_ADVICE
 from bsgemm._libraries import Array, View
 from bsgemm._pattern import Pattern
@@ -176,7 +175,7 @@ class Products(Pattern):
 
     def _finish(self, product: str, call: Call, second: View, result: View, out: Array) -> Any:
         try:
-            check(_FUNCTIONS[product](self._handle, call.first, second, result, call.options))
+            call.finish(_FUNCTIONS[product](self._handle, call.first, second, result, call.options))
         except ValueError as error:
             side = 1 if product == "backward_input" else 0
             if not self.is_dense and _raw.shape_of(call.first)[-1:] == (self.grid[side],) != (self._shape[side],):

@@ -27,6 +27,17 @@ def test_strided_views_are_read_and_written_in_place(kind, layer):
     assert_equal(whole, expected)
 
 
+def test_jax_arrays_are_read_and_never_written(plain):
+    jax = pytest.importorskip("jax")
+    layer, x, w = plain
+    cpu = jax.devices("cpu")[0]
+    x, w, y = jax.device_put((x, w, np.zeros(layer.y.shape, np.float32)), cpu)
+    assert_equal(layer.plan.replace(device=cpu).forward(x, w), layer.y)
+    with pytest.raises(ValueError, match="out's memory is a JAX array, which is immutable"):
+        layer.plan.forward(x, w, out=y)
+    assert not y.any()
+
+
 def test_zero_strides(kind, layer):
     dy = kind.array(1, view=lambda array: kind.module.broadcast_to(array, (5, 48)))
     assert_equal(layer.plan.backward_input(dy, kind.array(layer.w)), np.ones((5, 48)) @ layer.dense.T)

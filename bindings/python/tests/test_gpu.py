@@ -1,6 +1,10 @@
 """Streams, graphs and devices."""
 
 import gc
+import os
+import subprocess
+import sys
+import time
 import weakref
 
 import numpy as np
@@ -71,6 +75,87 @@ def test_libraries_mix(kind, layer):
     y = layer.plan.forward(kind.array(layer.x), other.array(layer.w))
     assert type(y) is kind.result_type
     assert_equal(y, layer.y)
+
+
+@pytest.mark.parametrize("first", ["cupy", "torch-cuda"])
+def test_libraries_mix_in_order_on_the_per_thread_stream(torch, first):
+    cupy, theirs = pytest.importorskip("cupy"), Kind("torch-cuda" if first == "cupy" else "cupy")
+    layer = Layer(theirs)
+    x, (w, y, warm) = Kind(first).array(layer.x), theirs.arrays(layer.w, 0 * layer.y, layer.y)
+    warm += warm
+    layer.plan.forward(x, w)
+    stream, current = side_stream(theirs)
+    double_late(torch, stream, w)
+    with cupy.cuda.Stream.ptds, current:
+        layer.plan.forward(x, w, out=y, **({} if first == "cupy" else {"stream": cupy.cuda.Stream.ptds}))
+        y += y
+    stream.synchronize()
+    assert_equal(y, 4 * layer.y)
+
+
+def test_operands_are_held_until_the_work_has_run_and_no_longer(torch, kind, layer):
+    x, w, y = kind.arrays(layer.x, layer.w, 0 * layer.y)
+    layer.plan.forward(x, w, out=y)
+    stream, _ = side_stream(kind)
+    double_late(torch, stream, w)
+    layer.plan.forward(x, w, out=y, stream=stream)
+    held = weakref.ref(x)
+    del x
+    assert held() is not None
+    stream.synchronize()
+    assert_equal(y, 2 * layer.y)
+    deadline = time.monotonic() + 10
+    while held() is not None and time.monotonic() < deadline:
+        time.sleep(0.001)
+    assert held() is None
+
+
+def test_jax_temporaries_and_results_on_a_busy_gpu(torch, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax, kind = pytest.importorskip("jax"), Kind("torch-cuda")
+    if jax.default_backend() != "gpu":
+        pytest.skip("JAX has no GPU")
+    layer = Layer(kind)
+    x, w = (jax.numpy.asarray(values, "float32") for values in (layer.x, layer.w))
+    assert bsgemm.Plan([[1]], device=x.device).device == "cuda:0"
+    y = kind.array(0 * layer.y)
+    for _ in range(2):  # The first round loads kernels, which waits.
+        torch.cuda._sleep(200_000_000)
+        layer.plan.forward(x + x, w, out=y)
+        reusing = [(x * 7).block_until_ready() for _ in range(8)]
+        assert_equal(y, 2 * layer.y)
+        torch.cuda._sleep(200_000_000)
+        assert_equal(np.asarray(layer.plan.forward(reusing[0], w) + 1), 7 * layer.y + 1)
+
+
+def test_a_green_context_keeps_its_order(torch):
+    kind = Kind("torch-cuda")
+    layer = Layer(kind, dtype="bfloat16")
+    x, w = kind.arrays(layer.x, layer.w, dtype="bfloat16")
+    context = torch.cuda.GreenContext.create(16, 0)
+    context.set_context()
+    try:
+        for _ in range(2):
+            torch.cuda._sleep(100_000_000)
+            x += x
+            y = layer.plan.forward(x, w)
+        assert_equal(y, 4 * layer.y)
+    finally:
+        context.pop_context()
+
+
+def test_capture_under_the_stream_ordered_allocator(torch):
+    program = """if True:
+        import bsgemm, torch
+        plan, graph = bsgemm.Plan([[1]], 16, device="cuda"), torch.cuda.CUDAGraph()
+        x, w = torch.ones(2, 16, 16, device="cuda")
+        with torch.cuda.graph(graph):
+            y = plan.forward(x + x, w[None])
+        graph.replay()
+        print(y.unique().tolist())
+    """
+    environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "[32.0]\n"
 
 
 def test_a_graph_captures_the_first_call_and_keeps_the_plan(torch):

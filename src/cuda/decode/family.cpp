@@ -168,8 +168,7 @@ class DecodeKernel final : public Kernel {
   /// It takes more than one tile of rows only if it is asked for by name.
   [[nodiscard]] int64_t most_rows(const Product& product) const {
     if (find_hint(hint_, kFamily, product.kind)) return kMostGridExtent * kTallestTile;
-    const bool has_panel =
-        device_.compute_capability == 90 && product.storage == Storage::kPacked && product.gate.data == nullptr;
+    const bool has_panel = device_.runs_sm90a && product.storage == Storage::kPacked && product.gate.data == nullptr;
     return has_panel && direction_of(product).side == 16 ? kMostRowsOfSmallCells : kTallestTile;
   }
 

@@ -1,5 +1,7 @@
 #include "cuda/runtime/device.h"
 
+#include <cstdlib>
+
 #include "cuda/runtime/driver.h"
 #include "cuda/status.h"
 
@@ -14,6 +16,8 @@ struct ContextCalls {
       driver_function<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
   decltype(cuCtxGetCurrent)* get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   decltype(cuCtxSetCurrent)* set_current = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  decltype(cuCtxGetDevice)* current_device = driver_function<decltype(cuCtxGetDevice)>("cuCtxGetDevice");
+  decltype(cuStreamGetCtx)* of_stream = driver_function<decltype(cuStreamGetCtx)>("cuStreamGetCtx");
 };
 
 const ContextCalls& context_calls() {
@@ -29,6 +33,9 @@ Device::Device(int ordinal) {
   traits_.ordinal = ordinal;
   traits_.compute_capability = properties.major * 10 + properties.minor;
   traits_.multiprocessors = properties.multiProcessorCount;
+  // CUDA's own switch makes the driver ignore machine code, and the kernels for sm_90a have no PTX.
+  const char* from_ptx = std::getenv("CUDA_FORCE_PTX_JIT");  // NOLINT(concurrency-mt-unsafe)
+  traits_.runs_sm90a = traits_.compute_capability == 90 && (from_ptx == nullptr || from_ptx[0] != '1');
   description_ = {properties.name, traits_.multiprocessors, traits_.compute_capability};
   reaches_pageable_memory_ = properties.pageableMemoryAccess != 0;
 }
@@ -48,18 +55,40 @@ CUcontext Device::context() const {
   return context;
 }
 
-DeviceScope::DeviceScope(const Device& device) {
-  CUcontext wanted = device.context();
+DeviceScope::DeviceScope() {
   check_driver(context_calls().get_current(&previous_), "reading the current context");
-  switched_ = previous_ != wanted;
-  if (switched_) check_driver(context_calls().set_current(wanted), "making a device current");
+  current_ = previous_;
+}
+
+DeviceScope::DeviceScope(const Device& device) : DeviceScope() {
+  enter(device.context());
+  relax_capture_mode();
+}
+
+DeviceScope::DeviceScope(const Device& device, cudaStream_t stream) : DeviceScope() {
+  CUcontext primary = device.context();
+  CUcontext own = nullptr;
+  if (context_calls().of_stream(stream, &own) != CUDA_SUCCESS || own == nullptr) own = primary;
+  enter(own);
+  CUdevice owner = device.traits().ordinal;
+  if (own != primary) check_driver(context_calls().current_device(&owner), "reading a context's device");
+  if (owner != device.traits().ordinal) enter(primary);
+  relax_capture_mode();
+}
+
+void DeviceScope::enter(CUcontext context) {
+  if (context != current_) check_driver(context_calls().set_current(context), "making a device current");
+  current_ = context;
+}
+
+void DeviceScope::relax_capture_mode() {
   // If this fails, the context is broken, and the next call says how.
   relaxed_ = cudaThreadExchangeStreamCaptureMode(&capture_mode_) == cudaSuccess;
 }
 
 DeviceScope::~DeviceScope() {
   if (relaxed_) cudaThreadExchangeStreamCaptureMode(&capture_mode_);
-  if (switched_) context_calls().set_current(previous_);
+  if (current_ != previous_) context_calls().set_current(previous_);
 }
 
 }  // namespace bsgemm::cuda

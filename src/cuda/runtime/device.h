@@ -33,14 +33,22 @@ class Device {
 /// and must not invalidate a capture that this thread or another has open.
 class DeviceScope {
  public:
+  /// In the primary context, for what outlives a call.
   explicit DeviceScope(const Device& device);
+  /// In the stream's own context if that is on this device, as a green context is. A default stream belongs to the
+  /// thread's current context, and work queued in any other would not be ordered with the caller's.
+  DeviceScope(const Device& device, cudaStream_t stream);
   ~DeviceScope();
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  CUcontext previous_ = nullptr;
-  bool switched_ = false, relaxed_ = false;
+  DeviceScope();
+  void enter(CUcontext context);
+  void relax_capture_mode();
+
+  CUcontext previous_ = nullptr, current_ = nullptr;
+  bool relaxed_ = false;
   cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
 };
 

@@ -1,17 +1,22 @@
 #include "cuda/runtime/reach.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include "cuda/runtime/driver.h"
 #include "cuda/status.h"
 
 namespace bsgemm::cuda {
 namespace {
 
-/// What a capture allocates has a range of addresses, but need not have memory until the graph runs.
-bool is_reserved_by_driver(const void* pointer) {
-  static auto* const get_attribute = driver_function<decltype(cuPointerGetAttribute)>("cuPointerGetAttribute");
-  CUdeviceptr start = 0;
-  const auto address = reinterpret_cast<CUdeviceptr>(pointer);
-  return get_attribute(&start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, address) == CUDA_SUCCESS && start != 0;
+/// What a capture allocates has no memory until the graph runs, and the driver knows it no better than host memory.
+/// The operating system can tell them apart, since the host cannot read it.
+bool may_belong_to_graph(const void* pointer, cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "looking up a stream");
+  char byte = 0;
+  const iovec to{&byte, 1}, from{const_cast<void*>(pointer), 1};
+  return status != cudaStreamCaptureStatusNone && process_vm_readv(getpid(), &to, 1, &from, 1, 0) != 1;
 }
 
 /// The usual case, which needs no context and so takes one call.
@@ -27,10 +32,10 @@ bool is_memory_of(int ordinal, const void* pointer) {
 
 }  // namespace
 
-void require_reachable(const Device& device, const void* pointer, std::string_view name) {
+void require_reachable(const Device& device, const void* pointer, std::string_view name, cudaStream_t stream) {
   const int ordinal = device.traits().ordinal;
   if (pointer == nullptr || is_memory_of(ordinal, pointer)) return;
-  const DeviceScope scope(device);
+  const DeviceScope scope(device, stream);
   cudaPointerAttributes memory{};
   check(cudaPointerGetAttributes(&memory, pointer), "looking up a pointer");
   if (memory.type == cudaMemoryTypeManaged) return;
@@ -41,7 +46,7 @@ void require_reachable(const Device& device, const void* pointer, std::string_vi
          "); expected memory that CUDA device ", ordinal, " can reach");
   }
   if (device.reaches_pageable_memory()) return;
-  if (memory.type == cudaMemoryTypeUnregistered && is_reserved_by_driver(pointer)) return;
+  if (memory.type == cudaMemoryTypeUnregistered && may_belong_to_graph(pointer, stream)) return;
   fail(BSGEMM_INVALID, name, " points to host memory (", pointer, "); expected memory that CUDA device ", ordinal,
        " can reach");
 }

@@ -8,6 +8,6 @@
 namespace bsgemm::cuda {
 
 /// Throws if the device is known to be unable to reach `pointer`, the argument called `name`. Legal during a capture.
-void require_reachable(const Device& device, const void* pointer, std::string_view name);
+void require_reachable(const Device& device, const void* pointer, std::string_view name, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda

@@ -35,6 +35,15 @@ void* capture(void* stream, const std::function<void()>& body);
 void launch_graph(void* graph, void* stream);
 void destroy_graph(void* graph) noexcept;
 
+/// From the stream-ordered allocator. In a capture, it has no memory behind it until the graph runs.
+void* queue_allocation(size_t bytes, void* stream);
+void queue_release(void* memory, void* stream);
+
+/// Copies after some milliseconds, in a kernel that from sm_90 on has first let the stream's next one start.
+void queue_late_copy(void* to, const void* from, size_t bytes, void* stream);
+/// Runs `body` with a new context of the first GPU current: a green one with a few multiprocessors, or a whole one.
+void in_new_context(bool green, const std::function<void()>& body);
+
 /// As a bsgemm device number.
 int32_t current_device();
 

@@ -26,6 +26,10 @@ bool hold_during(void* /*stream*/, std::chrono::milliseconds /*limit*/, const st
 void* capture(void* /*stream*/, const std::function<void()>& /*body*/) { absent(); }
 void launch_graph(void* /*graph*/, void* /*stream*/) { absent(); }
 void destroy_graph(void* /*graph*/) noexcept {}
+void* queue_allocation(size_t /*bytes*/, void* /*stream*/) { absent(); }
+void queue_release(void* /*memory*/, void* /*stream*/) { absent(); }
+void queue_late_copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/, void* /*stream*/) { absent(); }
+void in_new_context(bool /*green*/, const std::function<void()>& /*body*/) { absent(); }
 int32_t current_device() { absent(); }
 
 }  // namespace api_test::gpu

@@ -153,6 +153,16 @@ void destroy_graph(void* graph) noexcept {
   if (!is_lost()) cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
 }
 
+void* queue_allocation(size_t bytes, void* stream) {
+  void* memory = nullptr;
+  check(cudaMallocAsync(&memory, bytes, as_stream(stream)), "queueing an allocation");
+  return memory;
+}
+
+void queue_release(void* memory, void* stream) {
+  check(cudaFreeAsync(memory, as_stream(stream)), "queueing a release");
+}
+
 int32_t current_device() {
   int ordinal = 0;
   check(cudaGetDevice(&ordinal), "reading the current device");

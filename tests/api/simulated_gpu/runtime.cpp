@@ -57,10 +57,13 @@ void* idle() {
 
 void* driver_function(std::string_view name) {
   if (name == "cuCtxGetCurrent") return idle<decltype(cuCtxGetCurrent)>();
+  if (name == "cuCtxGetDevice") return idle<decltype(cuCtxGetDevice)>();
+  if (name == "cuCtxGetId") return idle<decltype(cuCtxGetId)>();
   if (name == "cuCtxSetCurrent") return idle<decltype(cuCtxSetCurrent)>();
   if (name == "cuDeviceGet") return idle<decltype(cuDeviceGet)>();
   if (name == "cuDevicePrimaryCtxRetain") return idle<decltype(cuDevicePrimaryCtxRetain)>();
   if (name == "cuPointerGetAttributes") return idle<decltype(cuPointerGetAttributes)>();
+  if (name == "cuStreamGetCtx") return idle<decltype(cuStreamGetCtx)>();
   if (name == "cuTensorMapEncodeTiled") return idle<decltype(cuTensorMapEncodeTiled)>();
   return nullptr;
 }
@@ -83,6 +86,7 @@ cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   return give(properties, {.name = "Simulated H100", .major = 9, .minor = 0, .multiProcessorCount = 132});
 }
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) { return give(value, 227 * 1024); }
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
                                              cudaDriverEntryPointQueryResult*) {
   return give(function, api_test::driver_function(name));
