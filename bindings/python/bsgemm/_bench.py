@@ -42,26 +42,28 @@ def _patterns(arguments: argparse.Namespace) -> list[Plan]:
     """One for each block size."""
     file, shape, density = arguments.file, arguments.shape, arguments.density
     blocks = [block_sides(block) for block in arguments.block]
-    if arguments.block_mask and (file is None or file.suffix != ".npy"):
+    suffixes = [] if file is None else [suffix.lower() for suffix in file.suffixes]
+    is_npy = suffixes[-1:] == [".npy"]
+    if arguments.block_mask and not is_npy:
         raise ValueError("--block-mask needs a .npy file")
     if file is None:
         shape, density = pair(shape or _DEFAULT_SHAPE, "--shape"), 0.2 if density is None else density
         return [Plan(masks.random(grid_of(shape, block), density, seed=0), block, shape=shape) for block in blocks]
-    if density is not None and (arguments.block_mask or file.suffix != ".npy"):
+    if density is not None and (arguments.block_mask or not is_npy):
         raise ValueError(f"--density does not apply, as {file} fixes the pattern")
     if arguments.block_mask:
         return [Plan(np.load(file), block, shape=shape) for block in blocks]
     if shape is not None:
         raise ValueError(f"--shape does not apply, as {file} fixes it; for a mask of blocks, add --block-mask")
-    if file.suffix == ".npy":
+    if is_npy:
         dense = np.load(file)
         choose = masks.from_elements if density is None else functools.partial(masks.top_blocks, density=density)
         return [Plan(choose(dense, block), block, shape=dense.shape) for block in blocks]
-    if ".mtx" not in file.suffixes:
+    if ".mtx" not in suffixes:
         raise ValueError(f"{file} is neither a .mtx nor a .npy file")
-    from scipy import io, sparse
+    from scipy import io
 
-    matrix = sparse.coo_array(io.mmread(file))
+    matrix = io.mmread(file)
     return [from_scipy(matrix, block)[0] for block in blocks]
 
 

@@ -47,17 +47,22 @@ def read_matrix(values: object, name: str) -> NDArray[Any]:
 def read_mask(mask: object, block: Pair, shape: Pair | None) -> tuple[Mask, Pair]:
     """Returns a row-major mask of booleans, and the shape of the matrix that it covers."""
     present = np.ascontiguousarray(read_matrix(mask, "mask") != 0)
+    return present, covered_shape(present.shape, block, shape)
+
+
+def covered_shape(mask_shape: tuple[int, ...], block: Pair, shape: Pair | None) -> Pair:
+    """The shape of the matrix that a mask covers, which is `shape` if that is given and fits."""
     if shape is None:
-        return present, (present.shape[0] * block[0], present.shape[1] * block[1])
+        return pair((mask_shape[0] * block[0], mask_shape[1] * block[1]), "the shape that the mask covers")
     shape = pair(shape, "shape")
     grid = grid_of(shape, block)
-    if present.shape != grid:
-        advice = f". {ELEMENT_MASK_ADVICE}" if present.shape == shape else ""
+    if mask_shape != grid:
+        advice = f". {ELEMENT_MASK_ADVICE}" if mask_shape == shape else ""
         raise ValueError(
-            f"mask.shape is {list(present.shape)}; expected {list(grid)}, for a {shape[0]} x {shape[1]} matrix in "
+            f"mask.shape is {list(mask_shape)}; expected {list(grid)}, for a {shape[0]} x {shape[1]} matrix in "
             f"blocks of {block[0]} x {block[1]}{advice}"
         )
-    return present, shape
+    return shape
 
 
 def read_coordinates(values: object, name: str) -> NDArray[np.int32]:

@@ -9,13 +9,25 @@ from typing import TYPE_CHECKING, Any
 from bsgemm import _display, _raw, raw
 from bsgemm._call import Call, Scalar, Stream
 from bsgemm._codes import compute_code
-from bsgemm._geometry import ELEMENT_MASK_ADVICE, Pair, block_sides, pair, read_coordinates, read_mask
+from bsgemm._entries import Entries, is_sparse
+from bsgemm._geometry import ELEMENT_MASK_ADVICE, Pair, block_sides, covered_shape, pair, read_coordinates, read_mask
 from bsgemm._libraries import Array
 from bsgemm._pattern import Settings
 from bsgemm._products import Products
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def _from_coordinates(rows: object, cols: object) -> Callable[[object], Any]:
+    down, across = read_coordinates(rows, "rows"), read_coordinates(cols, "cols")
+    if len(down) != len(across):
+        raise ValueError(f"cols has {len(across)} entries; expected as many as rows has, {len(down)}")
+
+    def create(desc: object) -> Any:
+        return raw.bsgemm_plan_create_from_blocks(desc, len(down), down.ctypes.data, across.ctypes.data)
+
+    return create
 
 
 class Plan(Products):
@@ -53,10 +65,14 @@ class Plan(Products):
             tuning: "measure" times the kernels for `batch_hint` rows now, and keeps the fastest in `kernel_hint`.
         """
         block = block_sides(block)
-        present, shape = read_mask(mask, block, shape)
+        if is_sparse(mask):
+            entries = Entries(mask, "mask")
+            shape, create = covered_shape(entries.shape, block, shape), _from_coordinates(*entries.coordinates())
+        else:
+            present, shape = read_mask(mask, block, shape)
 
-        def create(desc: object) -> Any:
-            return raw.bsgemm_plan_create(desc, present.ctypes.data)
+            def create(desc: object) -> Any:
+                return raw.bsgemm_plan_create(desc, present.ctypes.data)
 
         self._create(create, shape, block, dtype, device, storage, precision, batch_hint, kernel_hint, tuning)
 
@@ -65,15 +81,8 @@ class Plan(Products):
         cls, rows: object, cols: object, shape: Pair, block: int | Pair = 32, **settings: Unpack[Settings]
     ) -> Plan:
         """Makes a plan from distinct block coordinates, whose order becomes that of the packed weights."""
-        down, across = read_coordinates(rows, "rows"), read_coordinates(cols, "cols")
-        if len(down) != len(across):
-            raise ValueError(f"cols has {len(across)} entries; expected as many as rows has, {len(down)}")
-
-        def create(desc: object) -> Any:
-            return raw.bsgemm_plan_create_from_blocks(desc, len(down), down.ctypes.data, across.ctypes.data)
-
         plan = cls.__new__(cls)
-        plan._create(create, pair(shape, "shape"), block_sides(block), **settings)
+        plan._create(_from_coordinates(rows, cols), pair(shape, "shape"), block_sides(block), **settings)
         return plan
 
     @classmethod

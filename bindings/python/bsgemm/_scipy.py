@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bsgemm._codes import DTYPES, refusal_of_dtype
+from bsgemm._codes import DTYPES
+from bsgemm._entries import Entries
 from bsgemm._geometry import Pair, block_sides, grid_of
 from bsgemm._libraries import Array, numpy_dtype, to_numpy
 from bsgemm._pattern import Settings
@@ -37,71 +38,73 @@ class Fill:
 
 
 class _Blocking:
-    """A matrix's nonzeros, and the blocks that they fall in, numbered row by row."""
+    """The blocks that a matrix's nonzeros fall in, numbered row by row."""
 
     def __init__(self, matrix: Any, block: int | Pair) -> None:
-        from scipy import sparse
-
-        if not sparse.issparse(matrix) or matrix.ndim != 2:
-            raise TypeError(f"matrix is a {type(matrix).__name__}; expected a two-dimensional SciPy sparse matrix")
-        if matrix.dtype.kind == "c":
-            raise refusal_of_dtype("matrix.dtype", str(matrix.dtype))
-        self.entries = matrix.tocoo(copy=True)
-        if matrix.dtype.kind != "f":  # Repeats must not wrap round as they are added.
-            self.entries.data = self.entries.data.astype(np.float64)
-        self.entries.sum_duplicates()
-        self.entries.eliminate_zeros()
+        self.entries = Entries(matrix, "matrix")
         self.block = block_sides(block)
-        across = max(grid_of(matrix.shape, self.block)[1], 1)
-        cells = self.entries.row.astype(np.int64) // self.block[0] * across + self.entries.col // self.block[1]
-        occupied, self.block_of_entry = np.unique(cells, return_inverse=True)
-        self.rows, self.cols = np.divmod(occupied, across)
+        self._across = max(grid_of(self.entries.shape, self.block)[1], 1)
+        found, self.nonzeros = [np.empty(0, np.int64)], 0
+        for rows, cols, _ in self.entries:
+            found.append(np.unique(self._cells(rows, cols)))
+            self.nonzeros += len(rows)
+        self._occupied = np.unique(np.concatenate(found))
+        self.rows, self.cols = np.divmod(self._occupied, self._across)
+
+    def _cells(self, rows: NDArray[np.int64], cols: NDArray[np.int64]) -> NDArray[np.int64]:
+        return rows // self.block[0] * self._across + cols // self.block[1]
+
+    def packed_index(self, rows: NDArray[np.int64], cols: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
+        return np.searchsorted(self._occupied, self._cells(rows, cols)), rows % self.block[0], cols % self.block[1]
 
 
 def blocking_fill(matrix: Any, block: int | Pair = 16) -> Fill:
     """Reports how many zeros `from_scipy` would store, to help choose a block size."""
     blocking = _Blocking(matrix, block)
     count = len(blocking.rows)
-    return Fill(blocking.entries.nnz, count, count * blocking.block[0] * blocking.block[1])
+    return Fill(blocking.nonzeros, count, count * blocking.block[0] * blocking.block[1])
 
 
 def from_scipy(matrix: Any, block: int | Pair = 16, **settings: Unpack[Settings]) -> tuple[Plan, NDArray[Any]]:
-    """Returns a plan and its weights for a SciPy sparse matrix of any format, taken as W.
+    """Returns a plan and its weights for a SciPy sparse matrix of any format, or a dense array, taken as W.
 
     The settings are those of `Plan`. The type is by default float32 for a float32 matrix, and otherwise float64. The
     weights are a NumPy array, whatever the device. Repeated entries are added up, and stored zeros make no block.
     """
     blocking = _Blocking(matrix, block)
-    settings.setdefault("dtype", "float32" if matrix.dtype == np.float32 else "float64")
-    plan = Plan.from_blocks(blocking.rows, blocking.cols, matrix.shape, block, **settings)
+    settings.setdefault("dtype", "float32" if blocking.entries.dtype == np.float32 else "float64")
+    plan = Plan.from_blocks(blocking.rows, blocking.cols, blocking.entries.shape, block, **settings)
     w = np.zeros(plan.weight_shape, numpy_dtype(DTYPES[plan.dtype]))
-    entries = blocking.entries
-    if plan.storage == "dense":
-        w[entries.row, entries.col] = entries.data
-    else:
-        w[blocking.block_of_entry, entries.row % plan.block[0], entries.col % plan.block[1]] = entries.data
+    for rows, cols, values in blocking.entries:
+        w[(rows, cols) if plan.storage == "dense" else blocking.packed_index(rows, cols)] = values
     return plan, w
 
 
 def to_scipy(plan: Plan, w: Array, format: str = "csr") -> Any:
     """Returns W as a SciPy sparse array of any format. SciPy lacks 16-bit types, so those become float32.
 
-    Only "bsr" keeps the zeros inside blocks. It has the plan's block size where that divides the plan's shape.
+    Only "bsr" keeps the zeros inside blocks, and blocks of zeros. Its block is the largest that divides both the plan's
+    block and its shape.
     """
     from scipy import sparse
 
-    values = to_numpy(w).astype(np.float64 if plan.dtype == "float64" else np.float32, casting="same_kind")
+    values = to_numpy(w).astype(np.float64 if plan.dtype == "float64" else np.float32, casting="same_kind", copy=False)
     if values.shape != plan.weight_shape:
         raise ValueError(f"w.shape is {list(values.shape)}; expected {list(plan.weight_shape)}")
     if plan.is_dense:
         return sparse.coo_array(values).asformat(format)
     if plan.storage == "dense":
         values = plan.replace(device="cpu").pack(values, out_dtype=values.dtype)
-    block, down, across = np.nonzero(values)
-    block_rows, block_cols = plan.blocks
-    rows, cols = down + block_rows[block] * plan.block[0], across + block_cols[block] * plan.block[1]
-    inside = (rows < plan.shape[0]) & (cols < plan.shape[1])
-    matrix = sparse.coo_array((values[block, down, across][inside], (rows[inside], cols[inside])), plan.shape)
-    if format == "bsr" and not np.remainder(plan.shape, plan.block).any():
-        return matrix.tobsr(plan.block)
+    rows, cols = plan.blocks
+    order = np.lexsort((cols, rows))
+    starts = np.searchsorted(rows[order], np.arange(plan.grid[0] + 1, dtype=np.int32)).astype(np.int32)
+    padded = (plan.grid[0] * plan.block[0], plan.grid[1] * plan.block[1])
+    matrix = sparse.bsr_array((values[order], cols[order], starts), padded, blocksize=plan.block)
+    if format == "bsr" and padded == plan.shape:
+        return matrix
+    matrix = matrix.tocsr()
+    matrix.resize(plan.shape)
+    if format == "bsr":
+        return matrix.tobsr(tuple(np.gcd(plan.shape, plan.block)))
+    matrix.eliminate_zeros()
     return matrix.asformat(format)

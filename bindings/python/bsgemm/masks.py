@@ -3,12 +3,14 @@
 A `grid` is the mask's shape, or one integer for a square. A `seed` is anything that `numpy.random.default_rng` takes.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bsgemm._geometry import Mask, Pair, block_sides, pair, read_matrix
+from bsgemm._entries import Entries, is_sparse
+from bsgemm._geometry import Mask, Pair, block_sides, grid_of, pair, read_matrix
 
 __all__ = ["banded", "barabasi_albert", "from_elements", "random", "top_blocks", "watts_strogatz"]
 
@@ -72,19 +74,29 @@ def watts_strogatz(size: int, neighbours: int, rewiring: float, seed: Seed = Non
 
 def top_blocks(weights: object, block: int | Pair, density: float) -> Mask:
     """The round(density * blocks) blocks of a K x N matrix that have the largest Frobenius norms."""
-    squares = np.square(read_matrix(weights, "weights").astype(np.float64))
+    squares = _reduce_blocks(np.add, weights, "weights", lambda values: np.square(values.astype(np.float64)), block)
     if np.isnan(squares).any():
         raise ValueError("weights holds NaN; expected magnitudes that can be ranked")
-    return _largest(_reduce_blocks(np.add, squares, block), density)
+    return _largest(squares, density)
 
 
 def from_elements(elements: object, block: int | Pair) -> Mask:
     """The blocks of a K x N mask or matrix that hold any nonzero."""
-    return _reduce_blocks(np.logical_or, read_matrix(elements, "elements") != 0, block)
+    return _reduce_blocks(np.logical_or, elements, "elements", lambda values: values != 0, block)
 
 
-def _reduce_blocks(operation: np.ufunc, matrix: NDArray[Any], block: int | Pair) -> NDArray[Any]:
-    for axis, side in enumerate(block_sides(block)):
+def _reduce_blocks(
+    operation: np.ufunc, values: object, name: str, term: Callable[[NDArray[Any]], NDArray[Any]], block: int | Pair
+) -> NDArray[Any]:
+    block = block_sides(block)
+    if is_sparse(values):
+        entries = Entries(values, name)
+        reduced = np.zeros(grid_of(entries.shape, block), term(np.zeros(1)).dtype)
+        for rows, cols, nonzeros in entries:
+            operation.at(reduced, (rows // block[0], cols // block[1]), term(nonzeros))
+        return reduced
+    matrix = term(read_matrix(values, name))
+    for axis, side in enumerate(block):
         matrix = operation.reduceat(matrix, np.arange(0, matrix.shape[axis], side), axis)
     return matrix
 

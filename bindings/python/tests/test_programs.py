@@ -42,11 +42,13 @@ def test_info(command):
         ("w.npy --density 0.75", [75, 75]),
         ("w.npy --block-mask", [1.6, 1.6]),
         ("w.mtx", [25, 50]),
+        ("W.MTX", [25, 50]),
     ],
 )
 def test_bench(command, arguments, densities):
-    if "mtx" in arguments:
-        pytest.importorskip("scipy.io").mmwrite("w.mtx", pytest.importorskip("scipy.sparse").eye(64))
+    if "mtx" in arguments.lower():
+        with Path(arguments).open("wb") as file:
+            pytest.importorskip("scipy.io").mmwrite(file, pytest.importorskip("scipy.sparse").eye(64))
     printed = command(f"bench {arguments} --block 16 32x16 --batch 2 --seconds 0.001")
     rows = re.findall(r"^(\d+x\d+) +([\d.]+)%(?: +[\d.]+ ms +[\d.]+x){3}$", printed, re.MULTILINE)
     assert [(block, float(density)) for block, density in rows] == list(zip(["16x16", "32x16"], densities, strict=True))

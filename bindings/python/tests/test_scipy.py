@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -56,10 +58,53 @@ def test_empty_and_huge_matrices():
     assert dict(bsgemm.to_scipy(plan, w, "dok").items()) == {(last, last - 1): 7}
 
 
+@pytest.mark.parametrize("shape", [(8, 6), (7, 6)])
+def test_bsr_keeps_blocks_of_zeros(shape):
+    plan = bsgemm.Plan(MASK, 2, shape=shape)
+    back = bsgemm.to_scipy(plan, np.zeros(plan.weight_shape), "bsr")
+    back.data[:] = 1
+    assert_equal(back.toarray(), np.kron(MASK, np.ones((2, 2)))[: shape[0]])
+
+
+@pytest.mark.parametrize("written", [DENSE, DENSE.astype(int), sparse.coo_array(DENSE)])
+def test_whatever_mmread_returns(tmp_path, written):
+    io = pytest.importorskip("scipy.io")
+    io.mmwrite(tmp_path / "w.mtx", written)
+    assert_equal(bsgemm.to_scipy(*bsgemm.from_scipy(io.mmread(tmp_path / "w.mtx"), 4)).toarray(), DENSE)
+
+
+def peak_of(function):
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_sparse_masks_are_never_made_dense():
+    diagonal = sparse.eye(62500)
+    plan, peak = peak_of(lambda: bsgemm.Plan(diagonal, 16))
+    assert (plan.shape, peak < 2e7) == ((10**6, 10**6), True)
+    assert_equal(np.array(plan.blocks), [np.arange(62500)] * 2)
+    for choose in (bsgemm.masks.from_elements, lambda *arguments: bsgemm.masks.top_blocks(*arguments, 1 / 125)):
+        assert_equal(choose(diagonal, 500), np.eye(125))
+
+
+@pytest.mark.parametrize("format", ["bsr", "coo", "csr"])
+def test_conversions_need_little_more_than_their_results(format):
+    plan = bsgemm.Plan(bsgemm.masks.random(128, 0.25, seed=0), 32)
+    w = np.random.default_rng(0).random(plan.weight_shape, np.float32) + 1
+    matrix, peak = peak_of(lambda: bsgemm.to_scipy(plan, w, format))
+    assert peak < 4 * w.nbytes
+    (_, back), peak = peak_of(lambda: bsgemm.from_scipy(matrix, 32))
+    assert peak < 4 * w.nbytes
+    assert_equal(back, w)
+
+
 def test_refusals():
     with pytest.raises(TypeError, match="Complex values are not supported"):
         bsgemm.from_scipy(sparse.csr_array(DENSE * 1j))
-    with pytest.raises(TypeError, match="matrix is a ndarray"):
-        bsgemm.from_scipy(DENSE)
+    with pytest.raises(ValueError, match=r"matrix\.shape is \[34\]"):
+        bsgemm.from_scipy(DENSE[0])
     with pytest.raises(ValueError, match=r"w\.shape is"):
         bsgemm.to_scipy(bsgemm.Plan(MASK), DENSE)
