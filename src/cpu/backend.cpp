@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cpu/attention/attention.h"
 #include "cpu/chain/chain.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/layer/gradients.h"
@@ -99,6 +100,20 @@ class CpuBackend final : public Backend {
   void run(const Chain& chain, const PreparedLayer* mask, const Preferences& preferences,
            const Execution& execution) const override {
     run_chain(chain, pattern_of(mask), choose_instruction_set(preferences.kernel_hint), execution.threads);
+  }
+
+  [[nodiscard]] CallInfo describe(const Attention& attention, const Preferences& preferences) const override {
+    return named(describe_attention(attention), choose_instruction_set(preferences.kernel_hint));
+  }
+  void run(const Attention& attention, const Preferences& preferences, const Execution& execution) const override {
+    run_attention(attention, choose_instruction_set(preferences.kernel_hint), execution.threads);
+  }
+  [[nodiscard]] CallInfo describe(const AttentionBackward& backward, const Preferences& preferences) const override {
+    return describe(backward.forward, preferences);
+  }
+  void run(const AttentionBackward& backward, const Preferences& preferences,
+           const Execution& execution) const override {
+    run_attention_backward(backward, choose_instruction_set(preferences.kernel_hint), execution.threads);
   }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/activation.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/exponential.h"
 
 namespace bsgemm::cpu::simd {
 
@@ -58,22 +58,8 @@ class Activator {
     return sum;
   }
 
-  /// For x <= 0, as 2^n e^r with |r| <= ln(2) / 2. It is 0 where it would be subnormal.
-  static Vector exp(Vector x) {
-    constexpr float kLeast = -87, kLog2E = 1.44269504F;
-    constexpr float kLn2High = 0x1.62Ep-1F, kLn2Low = 3.19461849e-5F;  // n * kLn2High is exact.
-    constexpr float kRounder = 0x1.8p23F + 127;  // Adding it leaves n, with the exponent's bias, in the lowest bits.
-    const Vector bounded = at_least(kLeast, x);
-    const Vector rounded = bounded * kLog2E + kRounder;
-    const Vector n = rounded - kRounder;
-    const Vector r = bounded - n * kLn2High - n * kLn2Low;
-    const auto power = reinterpret_cast<Vector>(reinterpret_cast<typename S::Words>(rounded) << 23U);
-    const Vector series = polynomial(r, 1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1.F, 1.F);
-    return x < kLeast ? 0 : series * power;
-  }
-
   static Vector sigmoid(Vector z) {
-    const Vector small = exp(-magnitude(z));
+    const Vector small = Exponential<S>::of(-magnitude(z));
     return (z < 0 ? small : 1) / (1 + small);
   }
 
@@ -82,7 +68,7 @@ class Activator {
     const Vector t = 1 / (1 + 0.3F * magnitude(z));
     const Vector fit = polynomial(t, 0.0364374295F, -0.160266578F, 0.211428985F, -0.0581639856F, 0.13082996F,
                                   0.0992567092F, 0.120854452F, 0.119623035F);
-    const Vector tail = t * fit * exp(-0.5F * z * z);
+    const Vector tail = t * fit * Exponential<S>::of(-0.5F * z * z);
     return z < 0 ? tail : 1 - tail;
   }
 };

@@ -82,6 +82,31 @@ struct ElementKernels {
   StreamKernels<Real> stream;
 };
 
+/// Attention's scores, with a row for each key, of which there is at least one, and a column for each query.
+template <typename Real>
+struct ScoreTile {
+  Real* scores;
+  int64_t keys, queries, stride;
+};
+
+/// A step of the online softmax. The scores become exp(score - maximum), and what earlier steps summed is rescaled to
+/// the new maxima.
+template <typename Real>
+struct SoftmaxStep {
+  ScoreTile<Real> scores;
+  Real *maxima, *totals;  ///< For each query.
+  Real* sums;             ///< With the scores' columns and stride.
+  int64_t sum_rows;
+};
+
+/// The scores become probabilities, exp(score - lse), and the probabilities' gradients become the scores'.
+template <typename Real>
+struct SoftmaxGradient {
+  ScoreTile<Real> scores;
+  Real* gradients;           ///< Laid out like the scores.
+  const Real *lse, *delta;  ///< For each query.
+};
+
 /// Element-wise kernels may touch `count` values rounded up to a cache line.
 template <typename Real>
 struct Kernels {
@@ -90,7 +115,9 @@ struct Kernels {
   void (*accumulate)(const Accumulation<Real>&);
   void (*scale)(Real* values, Real factor, int64_t count);
   void (*add_scaled)(Real* values, const Real* terms, Real factor, int64_t count);
-  ElementKernels<Real> elements[4];  ///< In the order of DType.
+  void (*advance_softmax)(const SoftmaxStep<Real>&);
+  void (*differentiate_softmax)(const SoftmaxGradient<Real>&);
+  ElementKernels<Real> elements[4];  ///< The floating-point types, in the order of DType.
 };
 
 struct InstructionSet {

@@ -1,0 +1,13 @@
+// Block-sparse softmax attention and its backward pass.
+#pragma once
+
+#include "core/backend.h"
+#include "cpu/simd/kernels.h"
+
+namespace bsgemm::cpu {
+
+CallInfo describe_attention(const Attention& attention);
+void run_attention(const Attention& attention, const InstructionSet& set, int threads);
+void run_attention_backward(const AttentionBackward& backward, const InstructionSet& set, int threads);
+
+}  // namespace bsgemm::cpu
