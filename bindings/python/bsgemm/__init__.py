@@ -1,13 +1,14 @@
 """Block-sparse matrix products for neural networks, on NumPy, PyTorch, CuPy and other DLPack arrays.
 
 A `Plan` is a block pattern over a K x N matrix W. It runs y = x W, dx = dy W^T, and dW = x^T dy at its blocks.
-`matmul`, `addmm` and `chain` are the dense products round such a layer.
+`matmul`, `addmm` and `chain` are the dense products round such a layer. `attention` is block-sparse softmax attention.
 """
 
 import importlib
 from types import ModuleType
 
 from bsgemm import masks, raw
+from bsgemm._attention import attention, attention_backward
 from bsgemm._call_info import CallInfo
 from bsgemm._dense import addmm, chain, matmul, query
 from bsgemm._devices import Device, devices
@@ -27,6 +28,8 @@ __all__ = [
     "Plan",
     "UnsupportedError",
     "addmm",
+    "attention",
+    "attention_backward",
     "backward_activation",
     "backward_bias",
     "blocking_fill",

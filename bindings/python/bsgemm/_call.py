@@ -101,7 +101,7 @@ class Call:
             self._held += view, library.fill(view, array, self._stream, writes)
         except ValueError as error:
             raise ValueError(f"{name}'s {error}") from None
-        if _raw.bsgemm_tensor_dtype_get(view) <= 0 and not any_type:
+        if not any_type and _raw.bsgemm_tensor_dtype_get(view) not in DTYPE_NAMES:
             raise refusal_of_dtype(f"{name}.dtype", dtype_name(getattr(array, "dtype", "another type")))
         if axis != -1:
             _raw.move_axis_last(view, axis)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bsgemm import _raw
+from bsgemm._attention import AttentionQuery
 from bsgemm._call import Call, Scalar, Stream, batched_rows
 from bsgemm._call_info import CallInfo, describe
 from bsgemm._codes import ASSOCIATIONS, code_of
@@ -138,11 +139,15 @@ class _Query(_Products):
 
 _products = _Products()
 matmul, addmm, chain = _products.matmul, _products.addmm, _products.chain
+_QUERIED = {
+    **dict.fromkeys(("matmul", "addmm", "chain"), _Query()),
+    **dict.fromkeys(("attention", "attention_backward"), AttentionQuery()),
+}
 
 
 def query(product: str, *arguments: Any, **options: Any) -> CallInfo:
-    """Checks a call of "matmul", "addmm" or "chain", and describes it without running it."""
-    if product not in ("matmul", "addmm", "chain"):
-        raise ValueError(f"product is {product!r}; expected one of matmul, addmm, chain")
-    info: CallInfo = getattr(_Query(), product)(*arguments, **options)
+    """Checks and describes a call of "matmul", "addmm", "chain", "attention" or "attention_backward", and runs nothing."""
+    if product not in _QUERIED:
+        raise ValueError(f"product is {product!r}; expected one of {', '.join(_QUERIED)}")
+    info: CallInfo = getattr(_QUERIED[product], product)(*arguments, **options)
     return info

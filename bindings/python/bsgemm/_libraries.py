@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsgemm import _raw
-from bsgemm._codes import DTYPE_NAMES, DTYPES, dtype_name
+from bsgemm._codes import DTYPE_NAMES, DTYPES, PATTERN_DTYPES, dtype_name
 from bsgemm._devices import CPU, CUDA
 from bsgemm._streams import PER_THREAD, ForeignStream
 
@@ -30,7 +30,7 @@ class _TypeCodes(dict[object, int]):
 
     def __missing__(self, dtype: object) -> int:
         name = dtype_name(dtype)
-        self[dtype] = code = _raw.BYTES if name == "uint8" else DTYPES.get(name, 0)
+        self[dtype] = code = _raw.BYTES if name == "uint8" else (DTYPES | PATTERN_DTYPES).get(name, 0)
         return code
 
 

@@ -1,6 +1,7 @@
 // How Python's values cross into the header's types.
 
 %{
+#include "attention.h"
 #include "rerun.h"
 #include "views.h"
 %}
@@ -10,6 +11,7 @@
 %extend bsgemm_scalar { %nothread; }
 %extend bsgemm_options { %nothread; }
 %extend bsgemm_attention_options { %nothread; }
+%extend bsgemm_call_info { %nothread; }
 
 #define SWIGWORDSIZE64  // int64_t is long.
 %include <stdint.i>
@@ -66,6 +68,10 @@ int try_view_exchanged(struct bsgemm_tensor* view, PyObject* table, PyObject* ar
 void move_axis_last(struct bsgemm_tensor* view, int32_t axis);
 PyObject* shape_of(const struct bsgemm_tensor* view);
 int is_contiguous_vector(const struct bsgemm_tensor* view);
+void fill_attention_options(struct bsgemm_attention_options* options, const struct bsgemm_options* common,
+                            const struct bsgemm_tensor* mask, const struct bsgemm_tensor* indices,
+                            const struct bsgemm_tensor* counts, const struct bsgemm_tensor* lengths,
+                            int32_t block_queries, int32_t block_keys, int32_t causal, int64_t before, int64_t after);
 %constant int32_t BYTES = kBytes;
 %exception;
 %clearnothread;

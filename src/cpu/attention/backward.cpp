@@ -181,8 +181,8 @@ void run_attention_backward(const AttentionBackward& backward, const Instruction
   const QueryTiling tiling(attention);
   threads = threads_for(threads, 2.5 * tiling.operations());
   with_real(attention.q.dtype, [&]<typename Real>(Real) {
-    const int64_t row = round_up(attention.head_size, kLineElements<Real>) +
-                        round_up(attention.value_size, kLineElements<Real>);
+    const int64_t row =
+        round_up(attention.head_size, kLineElements<Real>) + round_up(attention.value_size, kLineElements<Real>);
     const bool fits = attention.keys * row * int64_t{sizeof(Real)} <= kMostSumBytes;
     if (fits && 5 * round_up(tiling.groups(), threads) <= 7 * tiling.groups()) {
       run_by_group<Real>(backward, tiling, set, threads);

@@ -103,7 +103,7 @@ struct SoftmaxStep {
 template <typename Real>
 struct SoftmaxGradient {
   ScoreTile<Real> scores;
-  Real* gradients;           ///< Laid out like the scores.
+  Real* gradients;          ///< Laid out like the scores.
   const Real *lse, *delta;  ///< For each query.
 };
 

@@ -1,5 +1,6 @@
 """Block-sparse layers for PyTorch, tools that prune a model into them, and differentiable forms of the products."""
 
+from bsgemm.torch._attention import attention
 from bsgemm.torch._checkpoint import CheckpointError
 from bsgemm.torch._conversion import densify, sparsify
 from bsgemm.torch._ddp import watch_for_ddp
@@ -15,6 +16,7 @@ __all__ = [
     "Linear",
     "Report",
     "addmm",
+    "attention",
     "backward_input",
     "backward_weights",
     "chain",

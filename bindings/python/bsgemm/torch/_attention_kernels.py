@@ -1,0 +1,76 @@
+"""Attention on plain tensors, with no autograd, and with PyTorch's streams, threads and allocator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bsgemm import _raw
+from bsgemm._attention import AttentionCall
+from bsgemm._errors import check
+from bsgemm.torch._kernels import aligned, sum_dtype
+
+
+def _laid_out_like(model: Tensor, size: int) -> Tensor:
+    """A dense [B, H, L, size] whose first three dimensions lie in the model's order."""
+    (batch, heads, tokens, _), (batch_stride, head_stride, token_stride, _) = model.shape, model.stride()
+    if batch > 1 and 0 < batch_stride < token_stride:
+        strides = heads * size, size, batch * heads * size, 1
+    elif 0 < head_stride < token_stride:
+        strides = tokens * heads * size, size, heads * size, 1
+    else:
+        strides = heads * tokens * size, tokens * size, size, 1
+    return model.new_empty_strided((batch, heads, tokens, size), strides)
+
+
+def empty_results(q: Tensor, k: Tensor, v: Tensor, *options: object) -> tuple[Tensor, Tensor]:
+    return _laid_out_like(q, v.shape[3]), q.new_empty(size=q.shape[:3], dtype=sum_dtype(q.dtype))
+
+
+def empty_gradients(dout: Tensor, dlse: Tensor | None, *inputs: Any) -> tuple[Tensor, ...]:
+    return tuple(_laid_out_like(operand, operand.shape[3]) for operand in inputs[:3])
+
+
+def _in_rows(operand: Tensor) -> Tensor:
+    """The fast kernels need contiguous rows, which the gradient of a sum, for one, lacks."""
+    return aligned(operand if operand.stride(3) == 1 else operand.contiguous())
+
+
+def _start(q: Tensor, settings: Sequence[Any]) -> tuple[AttentionCall, object]:
+    mask, indices, counts, lengths, block, scale, causal, before, after = settings
+    call = AttentionCall("q", q, None, None if q.is_cuda else torch.get_num_threads())
+    return call, call.attention_options(mask, indices, counts, lengths, block, scale, causal, (before, after))
+
+
+def _run(function: Callable[..., int], query: Callable[..., int], q: Tensor, *arguments: object) -> None:
+    """The options come last."""
+    if q.is_cuda:
+        info = _raw.new_bsgemm_call_info()
+        check(query(*arguments, info))
+        if needed := _raw.bsgemm_call_info_workspace_bytes_get(info):
+            workspace = q.new_empty(needed, dtype=torch.uint8)
+            _raw.bsgemm_attention_options_workspace_set(arguments[-1], workspace.data_ptr())
+            _raw.bsgemm_attention_options_workspace_bytes_set(arguments[-1], needed)
+    check(function(*arguments))
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
+    out, lse = empty_results(q, k, v)
+    call, options = _start(_in_rows(q), settings)
+    views = map(call.view, ("k", "v", "out", "lse"), (_in_rows(k), _in_rows(v), out, lse))
+    _run(_raw.bsgemm_attention, _raw.bsgemm_query_attention, q, call.first, *views, options)
+    return out, lse
+
+
+def differentiate(
+    dout: Tensor, dlse: Tensor | None, q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, *settings: Any
+) -> tuple[Tensor, ...]:
+    gradients = empty_gradients(dout, dlse, q, k, v)
+    call, options = _start(_in_rows(q), settings)
+    upstream = call.view("dout", _in_rows(dout)), None if dlse is None else call.view("dlse", dlse)
+    views = map(call.view, ("k", "v", "out", "lse", "dq", "dk", "dv"), (_in_rows(k), _in_rows(v), out, lse, *gradients))
+    _run(
+        _raw.bsgemm_attention_backward, _raw.bsgemm_query_attention_backward, q, *upstream, call.first, *views, options
+    )
+    return gradients
