@@ -480,6 +480,63 @@ BSGEMM_API bsgemm_status bsgemm_backward_gate(const bsgemm_plan* plan, const bsg
 BSGEMM_API bsgemm_status bsgemm_block_norms(const bsgemm_plan* plan, const bsgemm_tensor* w, const bsgemm_tensor* norms,
                                             const bsgemm_options* options);
 
+/** @}
+ * @name Checkpoints
+ *
+ * These read the sparse layers of a safetensors file that `bsgemm.torch` has saved.
+ * @{ */
+
+/** An open checkpoint. It owns everything that a bsgemm_layer points to. */
+typedef struct bsgemm_checkpoint bsgemm_checkpoint;
+
+/** The largest JSON header of a safetensors file, or index of shards, that is read. */
+#define BSGEMM_MAX_HEADER_BYTES (1 << 24)
+
+/** The activation of a layer in format 1, which does not record it. The products refuse it. */
+#define BSGEMM_UNKNOWN_ACTIVATION (-1)
+
+/** A checkpoint's layer, y = activation(x W + bias). Zero it and set `size`; the library fills in the rest. */
+typedef struct bsgemm_layer {
+  size_t size;                 /**< `sizeof(bsgemm_layer)`. */
+  const char* name;            /**< Its name in the model; empty if it was saved on its own. */
+  int64_t rows;                /**< K, the in features. */
+  int64_t cols;                /**< N, the out features. */
+  int32_t block_rows;          /**< As in bsgemm_plan_desc. */
+  int32_t block_cols;          /**< Likewise. */
+  int32_t dtype;               /**< The weight's type. */
+  int32_t storage;             /**< The weight's storage. */
+  int32_t format;              /**< The version of the checkpoint format. */
+  int32_t activation;          /**< For bsgemm_options, or BSGEMM_UNKNOWN_ACTIVATION. */
+  bsgemm_scalar slope;         /**< For bsgemm_options. */
+  const uint8_t* mask;         /**< For bsgemm_plan_create(). */
+  const bsgemm_tensor* weight; /**< W in host memory, as the products take it. */
+  const bsgemm_tensor* bias;   /**< For bsgemm_options, in host memory; NULL if the layer has none. */
+  const bsgemm_tensor* gate;   /**< Likewise. */
+} bsgemm_layer;
+
+/**
+ * Opens a safetensors file, the `.json` index of a sharded one, or a folder that `save_pretrained` wrote, and checks
+ * everything but the weights' values, which stay on the disk. On failure `*checkpoint` is left as it was.
+ */
+BSGEMM_API bsgemm_status bsgemm_checkpoint_open(bsgemm_checkpoint** checkpoint, const char* path);
+
+/** Closes a checkpoint, and frees what was read from it; NULL is ignored. Plans for its layers stay valid. */
+BSGEMM_API void bsgemm_checkpoint_close(bsgemm_checkpoint* checkpoint);
+
+/** Gives the number of sparse layers. */
+BSGEMM_API bsgemm_status bsgemm_checkpoint_layer_count(const bsgemm_checkpoint* checkpoint, int64_t* count);
+
+/** Describes a layer without reading its values: `weight`, `bias` and `gate` are NULL. Layers are sorted by name. */
+BSGEMM_API bsgemm_status bsgemm_checkpoint_describe_layer(const bsgemm_checkpoint* checkpoint, int64_t index,
+                                                          bsgemm_layer* layer);
+
+/** Describes the named layer, with its values. They are read at the first call, and kept. */
+BSGEMM_API bsgemm_status bsgemm_checkpoint_read_layer(const bsgemm_checkpoint* checkpoint, const char* name,
+                                                      bsgemm_layer* layer);
+
+/** Makes the plan that a layer's weight needs, on a device, with default settings. */
+BSGEMM_API bsgemm_status bsgemm_plan_create_for_layer(bsgemm_plan** plan, const bsgemm_layer* layer, int32_t device);
+
 /** @} */
 
 #ifdef __cplusplus

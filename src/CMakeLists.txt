@@ -19,6 +19,17 @@ if(BSGEMM_WITH_CUDA)
 endif()
 bsgemm_add_objects(bsgemm_host ${host_sources} ${cpu_sources})
 
+# The checkpoint reader. The suffix is where the headers lie in the package that pip installs for a build.
+find_path(BSGEMM_JSON_INCLUDE_DIR nlohmann/json.hpp PATH_SUFFIXES nlohmann_json/include)
+bsgemm_add_objects(bsgemm_io io/file.cpp io/layers.cpp io/safetensors.cpp)
+if(BSGEMM_JSON_INCLUDE_DIR)
+  target_sources(bsgemm_io PRIVATE io/json.cpp)
+  target_include_directories(bsgemm_io SYSTEM PRIVATE ${BSGEMM_JSON_INCLUDE_DIR})
+else()
+  target_sources(bsgemm_io PRIVATE io/without_json.cpp)
+  message(WARNING "bsgemm: nlohmann/json was not found, so this build will refuse to open checkpoints")
+endif()
+
 # The CPU's kernels, once per instruction set. Only these files may have such flags: see cpu/simd/vector.h.
 set(simd_sources cpu/simd/baseline.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

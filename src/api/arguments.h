@@ -50,6 +50,7 @@ constexpr size_t first_size(const bsgemm_call_info* info) {
 constexpr size_t first_size(const bsgemm_device_info* info) {
   return offsetof(bsgemm_device_info, name) + sizeof info->name;
 }
+constexpr size_t first_size(const bsgemm_layer* /*layer*/) { return offsetof(bsgemm_layer, gate) + sizeof(void*); }
 
 /// A larger size is taken for garbage, and nothing is read on its word.
 inline constexpr size_t kLargestStruct = size_t{1} << 16;

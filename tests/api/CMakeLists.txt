@@ -31,11 +31,22 @@ function(bsgemm_add_api_program name pattern library)
 endfunction()
 
 bsgemm_add_api_program(bsgemm_api_tests *_test.cpp bsgemm_api_testing)
+# The stored checkpoints, as lists of bytes to include.
+file(GLOB checkpoints CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bindings/python/tests/pytorch/version_*.safetensors)
+foreach(checkpoint ${checkpoints})
+  cmake_path(GET checkpoint STEM stem)
+  file(READ ${checkpoint} digits HEX)
+  string(REGEX REPLACE ".." "0x\\0," bytes ${digits})
+  file(CONFIGURE OUTPUT ${stem}.inc CONTENT ${bytes})
+endforeach()
+target_include_directories(bsgemm_api_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # A program of its own, since it replaces operator new.
 bsgemm_add_api_program(bsgemm_allocation_tests allocation/*.cpp bsgemm_api_testing)
 if(BSGEMM_SANITIZE STREQUAL "fuzzer")
   bsgemm_add_api_program(bsgemm_fuzz fuzz/*.cpp bsgemm_api_harness)
+  bsgemm_add_api_program(bsgemm_fuzz_checkpoints fuzz_checkpoints/*.cpp bsgemm_api_harness)
   target_link_options(bsgemm_fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_options(bsgemm_fuzz_checkpoints PRIVATE -fsanitize=fuzzer)
 endif()
 
 function(bsgemm_add_api_test name program tags)

@@ -10,7 +10,7 @@ using LinearAlgebra: LinearAlgebra, Adjoint, Transpose, mul!
 using Serialization: Serialization, AbstractSerializer
 using SparseArrays: SparseArrays, SparseMatrixCSC, findnz, sparse
 
-export BlockSparseMatrix, backward_weights
+export BlockSparseMatrix, Checkpoint, backward_weights
 export Plan, blocksize, blockcount, blockindices, weightsize, DeviceView, BSGemmError
 export forward!, backward_input!, backward_weights!, gemm!, chain!, pack!, unpack!
 export backward_activation!, backward_bias!, backward_gate!, block_norms!
@@ -41,5 +41,6 @@ include("plan.jl")
 include("calls.jl")
 include("matrix.jl")
 include("multiply.jl")
+include("checkpoint.jl")
 
 end

@@ -114,11 +114,20 @@ const BSGEMM_SCALAR_VALUE = Int32(1)
 "The `pointer` field."
 const BSGEMM_SCALAR_POINTER = Int32(2)
 
+"The largest JSON header of a safetensors file, or index of shards, that is read."
+const BSGEMM_MAX_HEADER_BYTES = Int32(16777216)
+
+"The activation of a layer in format 1, which does not record it. The products refuse it."
+const BSGEMM_UNKNOWN_ACTIVATION = Int32(-1)
+
 "What a call returns. After any status but BSGEMM_OK, bsgemm_last_error() names the cause."
 const bsgemm_status = Int32
 
 "An immutable block pattern or dense matrix shape, prepared for one type on one device and for every batch size."
 abstract type bsgemm_plan end
+
+"An open checkpoint. It owns everything that a bsgemm_layer points to."
+abstract type bsgemm_checkpoint end
 
 """
 A strided view of memory that the caller owns. Its layout never changes.
@@ -322,6 +331,40 @@ Base.@kwdef struct bsgemm_device_info
     compute_capability::Int32 = 0
     "NUL-terminated."
     name::NTuple{256,Cchar} = ntuple(_ -> 0, 256)
+end
+
+"A checkpoint's layer, y = activation(x W + bias). Zero it and set `size`; the library fills in the rest."
+Base.@kwdef struct bsgemm_layer
+    "`sizeof(bsgemm_layer)`."
+    size::Csize_t = sizeof(bsgemm_layer)
+    "Its name in the model; empty if it was saved on its own."
+    name::Ptr{Cchar} = C_NULL
+    "K, the in features."
+    rows::Int64 = 0
+    "N, the out features."
+    cols::Int64 = 0
+    "As in bsgemm_plan_desc."
+    block_rows::Int32 = 0
+    "Likewise."
+    block_cols::Int32 = 0
+    "The weight's type."
+    dtype::Int32 = 0
+    "The weight's storage."
+    storage::Int32 = 0
+    "The version of the checkpoint format."
+    format::Int32 = 0
+    "For bsgemm_options, or BSGEMM_UNKNOWN_ACTIVATION."
+    activation::Int32 = 0
+    "For bsgemm_options."
+    slope::bsgemm_scalar = bsgemm_scalar()
+    "For bsgemm_plan_create()."
+    mask::Ptr{UInt8} = C_NULL
+    "W in host memory, as the products take it."
+    weight::Ptr{bsgemm_tensor} = C_NULL
+    "For bsgemm_options, in host memory; NULL if the layer has none."
+    bias::Ptr{bsgemm_tensor} = C_NULL
+    "Likewise."
+    gate::Ptr{bsgemm_tensor} = C_NULL
 end
 
 "The library's version, in the form of BSGEMM_VERSION."
@@ -687,5 +730,58 @@ function bsgemm_block_norms(plan, w, norms, options)
         w::Ptr{bsgemm_tensor},
         norms::Ptr{bsgemm_tensor},
         options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
+"""
+Opens a safetensors file, the `.json` index of a sharded one, or a folder that `save_pretrained` wrote, and checks
+everything but the weights' values, which stay on the disk. On failure `*checkpoint` is left as it was.
+"""
+function bsgemm_checkpoint_open(checkpoint, path)
+    @ccall libbsgemm.bsgemm_checkpoint_open(
+        checkpoint::Ptr{Ptr{bsgemm_checkpoint}},
+        path::Ptr{Cchar},
+    )::bsgemm_status
+end
+
+"Closes a checkpoint, and frees what was read from it; NULL is ignored. Plans for its layers stay valid."
+function bsgemm_checkpoint_close(checkpoint)
+    @ccall libbsgemm.bsgemm_checkpoint_close(
+        checkpoint::Ptr{bsgemm_checkpoint},
+    )::Cvoid
+end
+
+"Gives the number of sparse layers."
+function bsgemm_checkpoint_layer_count(checkpoint, count)
+    @ccall libbsgemm.bsgemm_checkpoint_layer_count(
+        checkpoint::Ptr{bsgemm_checkpoint},
+        count::Ptr{Int64},
+    )::bsgemm_status
+end
+
+"Describes a layer without reading its values: `weight`, `bias` and `gate` are NULL. Layers are sorted by name."
+function bsgemm_checkpoint_describe_layer(checkpoint, index, layer)
+    @ccall libbsgemm.bsgemm_checkpoint_describe_layer(
+        checkpoint::Ptr{bsgemm_checkpoint},
+        index::Int64,
+        layer::Ptr{bsgemm_layer},
+    )::bsgemm_status
+end
+
+"Describes the named layer, with its values. They are read at the first call, and kept."
+function bsgemm_checkpoint_read_layer(checkpoint, name, layer)
+    @ccall libbsgemm.bsgemm_checkpoint_read_layer(
+        checkpoint::Ptr{bsgemm_checkpoint},
+        name::Ptr{Cchar},
+        layer::Ptr{bsgemm_layer},
+    )::bsgemm_status
+end
+
+"Makes the plan that a layer's weight needs, on a device, with default settings."
+function bsgemm_plan_create_for_layer(plan, layer, device)
+    @ccall libbsgemm.bsgemm_plan_create_for_layer(
+        plan::Ptr{Ptr{bsgemm_plan}},
+        layer::Ptr{bsgemm_layer},
+        device::Int32,
     )::bsgemm_status
 end

@@ -10,6 +10,7 @@ from types import ModuleType
 from bsgemm import masks, raw
 from bsgemm._attention import attention, attention_backward
 from bsgemm._call_info import CallInfo
+from bsgemm._checkpoint import Checkpoint, Layer
 from bsgemm._dense import addmm, chain, matmul, query
 from bsgemm._devices import Device, devices
 from bsgemm._errors import DeviceError, UnsupportedError
@@ -22,9 +23,11 @@ __version__ = f"{_number // 10000}.{_number // 100 % 100}.{_number % 100}"
 
 __all__ = [
     "CallInfo",
+    "Checkpoint",
     "Device",
     "DeviceError",
     "Fill",
+    "Layer",
     "Plan",
     "UnsupportedError",
     "addmm",

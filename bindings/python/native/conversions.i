@@ -21,11 +21,13 @@
   $1 = ($1_ltype)PyLong_AsVoidPtr($input);
   if ($1 == NULL && PyErr_Occurred()) SWIG_fail;
 }
-%typemap(out) void*, const void* "$result = PyLong_FromVoidPtr((void*)$1);"
+%typemap(out) void*, const void*, const uint8_t* "$result = PyLong_FromVoidPtr((void*)$1);"
 
 // What a function writes through these is returned after its status.
 %typemap(in, numinputs=0) bsgemm_plan** (bsgemm_plan* made = NULL) "$1 = &made;"
 %typemap(argout) bsgemm_plan** { %append_output(SWIG_NewPointerObj(*$1, $*1_descriptor, 0)); }
+%typemap(in, numinputs=0) bsgemm_checkpoint** (bsgemm_checkpoint* made = NULL) "$1 = &made;"
+%typemap(argout) bsgemm_checkpoint** = bsgemm_plan**;
 %typemap(in, numinputs=0) int64_t* count (int64_t found = 0) "$1 = &found;"
 %typemap(argout) int64_t* count { %append_output(PyLong_FromLongLong(*$1)); }
 
@@ -36,6 +38,11 @@
 }
 %typemap(freearg) const char* kernel_hint ""
 %typemap(memberin) const char* kernel_hint "$1 = $input;"
+
+// A path is bytes, since it need not be UTF-8.
+%typemap(in) const char* path = const char* kernel_hint;
+%typemap(freearg) const char* path ""
+%immutable bsgemm_layer::name;
 
 // A new struct is zeroed and knows its size.
 %define SIZED(type)
@@ -52,6 +59,7 @@ SIZED(bsgemm_options)
 SIZED(bsgemm_attention_options)
 SIZED(bsgemm_call_info)
 SIZED(bsgemm_device_info)
+SIZED(bsgemm_layer)
 
 // Filling in views, which would take most of a call's time if Python did it field by field.
 %nothread;

@@ -114,12 +114,25 @@ pub const BSGEMM_SCALAR_VALUE: i32 = 1;
 /// The `pointer` field.
 pub const BSGEMM_SCALAR_POINTER: i32 = 2;
 
+/// The largest JSON header of a safetensors file, or index of shards, that is read.
+pub const BSGEMM_MAX_HEADER_BYTES: i32 = 16777216;
+
+/// The activation of a layer in format 1, which does not record it. The products refuse it.
+pub const BSGEMM_UNKNOWN_ACTIVATION: i32 = -1;
+
 /// What a call returns. After any status but BSGEMM_OK, bsgemm_last_error() names the cause.
 pub type bsgemm_status = i32;
 
 /// An immutable block pattern or dense matrix shape, prepared for one type on one device and for every batch size.
 #[repr(C)]
 pub struct bsgemm_plan {
+    _opaque: [u8; 0],
+    _foreign: std::marker::PhantomData<(*mut u8, std::marker::PhantomPinned)>,
+}
+
+/// An open checkpoint. It owns everything that a bsgemm_layer points to.
+#[repr(C)]
+pub struct bsgemm_checkpoint {
     _opaque: [u8; 0],
     _foreign: std::marker::PhantomData<(*mut u8, std::marker::PhantomPinned)>,
 }
@@ -369,6 +382,49 @@ pub struct bsgemm_device_info {
 }
 
 impl Default for bsgemm_device_info {
+    fn default() -> Self {
+        // SAFETY: zero is a value of every number and raw pointer.
+        Self { size: std::mem::size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
+    }
+}
+
+/// A checkpoint's layer, y = activation(x W + bias). Zero it and set `size`; the library fills in the rest.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct bsgemm_layer {
+    /// `sizeof(bsgemm_layer)`.
+    pub size: usize,
+    /// Its name in the model; empty if it was saved on its own.
+    pub name: *const std::os::raw::c_char,
+    /// K, the in features.
+    pub rows: i64,
+    /// N, the out features.
+    pub cols: i64,
+    /// As in bsgemm_plan_desc.
+    pub block_rows: i32,
+    /// Likewise.
+    pub block_cols: i32,
+    /// The weight's type.
+    pub dtype: i32,
+    /// The weight's storage.
+    pub storage: i32,
+    /// The version of the checkpoint format.
+    pub format: i32,
+    /// For bsgemm_options, or BSGEMM_UNKNOWN_ACTIVATION.
+    pub activation: i32,
+    /// For bsgemm_options.
+    pub slope: bsgemm_scalar,
+    /// For bsgemm_plan_create().
+    pub mask: *const u8,
+    /// W in host memory, as the products take it.
+    pub weight: *const bsgemm_tensor,
+    /// For bsgemm_options, in host memory; NULL if the layer has none.
+    pub bias: *const bsgemm_tensor,
+    /// Likewise.
+    pub gate: *const bsgemm_tensor,
+}
+
+impl Default for bsgemm_layer {
     fn default() -> Self {
         // SAFETY: zero is a value of every number and raw pointer.
         Self { size: std::mem::size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
@@ -651,5 +707,44 @@ extern "C" {
         w: *const bsgemm_tensor,
         norms: *const bsgemm_tensor,
         options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
+    /// Opens a safetensors file, the `.json` index of a sharded one, or a folder that `save_pretrained` wrote, and checks
+    /// everything but the weights' values, which stay on the disk. On failure `*checkpoint` is left as it was.
+    pub fn bsgemm_checkpoint_open(
+        checkpoint: *mut *mut bsgemm_checkpoint,
+        path: *const std::os::raw::c_char,
+    ) -> bsgemm_status;
+
+    /// Closes a checkpoint, and frees what was read from it; NULL is ignored. Plans for its layers stay valid.
+    pub fn bsgemm_checkpoint_close(
+        checkpoint: *mut bsgemm_checkpoint,
+    );
+
+    /// Gives the number of sparse layers.
+    pub fn bsgemm_checkpoint_layer_count(
+        checkpoint: *const bsgemm_checkpoint,
+        count: *mut i64,
+    ) -> bsgemm_status;
+
+    /// Describes a layer without reading its values: `weight`, `bias` and `gate` are NULL. Layers are sorted by name.
+    pub fn bsgemm_checkpoint_describe_layer(
+        checkpoint: *const bsgemm_checkpoint,
+        index: i64,
+        layer: *mut bsgemm_layer,
+    ) -> bsgemm_status;
+
+    /// Describes the named layer, with its values. They are read at the first call, and kept.
+    pub fn bsgemm_checkpoint_read_layer(
+        checkpoint: *const bsgemm_checkpoint,
+        name: *const std::os::raw::c_char,
+        layer: *mut bsgemm_layer,
+    ) -> bsgemm_status;
+
+    /// Makes the plan that a layer's weight needs, on a device, with default settings.
+    pub fn bsgemm_plan_create_for_layer(
+        plan: *mut *mut bsgemm_plan,
+        layer: *const bsgemm_layer,
+        device: i32,
     ) -> bsgemm_status;
 }

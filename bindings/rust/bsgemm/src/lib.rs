@@ -30,6 +30,7 @@
 
 mod call_info;
 mod calls;
+mod checkpoint;
 mod device;
 mod element;
 mod error;
@@ -42,6 +43,7 @@ pub use call_info::CallInfo;
 pub use calls::{
     backward_activation, backward_activation_in_place, backward_bias, chain, gemm, query_chain, query_gemm, Product,
 };
+pub use checkpoint::{Checkpoint, Layer};
 pub use device::{version, Device, DeviceInfo};
 pub use element::{Bf16, DType, Element, F16};
 pub use error::{Error, ErrorKind, Result};

@@ -111,6 +111,13 @@ impl<'a> Options<'a> {
         self
     }
 
+    /// Options that calls refuse until their activation has been set.
+    pub(crate) fn with_unknown_activation() -> Self {
+        let mut options = Self::new();
+        options.raw.activation = sys::BSGEMM_UNKNOWN_ACTIVATION;
+        options
+    }
+
     /// Broadcasts against the output. To add to the output itself, set only [`beta`](Self::beta).
     pub fn addend(self, addend: View<'a>) -> Self {
         Self { addend: Some(addend), ..self }

@@ -185,7 +185,7 @@ impl Plan {
         self.handle
     }
 
-    fn create(
+    pub(crate) fn create(
         desc: &PlanDesc,
         call: impl FnOnce(&mut *mut sys::bsgemm_plan, &sys::bsgemm_plan_desc) -> sys::bsgemm_status,
     ) -> Result<Self> {

@@ -131,7 +131,7 @@ impl<'a> View<'a> {
         &self.raw
     }
 
-    fn over(raw: sys::bsgemm_tensor) -> Self {
+    pub(crate) fn over(raw: sys::bsgemm_tensor) -> Self {
         Self { raw, borrow: PhantomData }
     }
 

@@ -1,6 +1,7 @@
 //! Tests of the safe crate against the installed library.
 
 mod calls;
+mod checkpoints;
 mod dense;
 mod known_faults;
 mod matrix;
