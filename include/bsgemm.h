@@ -492,7 +492,7 @@ typedef struct bsgemm_checkpoint bsgemm_checkpoint;
 /** The largest JSON header of a safetensors file, or index of shards, that is read. */
 #define BSGEMM_MAX_HEADER_BYTES (1 << 24)
 
-/** The activation of a layer in format 1, which does not record it. The products refuse it. */
+/** The activation of a layer that release 1.0 saved, which did not record it. The products refuse it. */
 #define BSGEMM_UNKNOWN_ACTIVATION (-1)
 
 /** A checkpoint's layer, y = activation(x W + bias). Zero it and set `size`; the library fills in the rest. */

@@ -38,7 +38,9 @@ struct HostTensor {
     memory.resize(count * size_of(dtype) / sizeof(CacheLine) + 1);
     view.data = memory.data();
   }
-  explicit HostTensor(const io::StoredValues& stored) : HostTensor(stored.type, stored.shape) { stored.read(view.data); }
+  explicit HostTensor(const io::StoredValues& stored) : HostTensor(stored.type, stored.shape) {
+    stored.read(view.data);
+  }
 
   [[nodiscard]] double at(size_t index) const {
     switch (view.dtype) {
@@ -78,22 +80,24 @@ struct LayerValues {
       std::swap(weight.view.strides[0], weight.view.strides[1]);
     }
     if (layer.bias) bias.emplace(*layer.bias);
-    if (layer.gate) gate = (layer.weight.type == DType::kF64 ? read_gate<double> : read_gate<float>)(layer, *layer.gate);
+    if (layer.gate)
+      gate = (layer.weight.type == DType::kF64 ? read_gate<double> : read_gate<float>)(layer, *layer.gate);
   }
 };
 
 bsgemm_layer describe(const io::StoredLayer& layer) {
-  return {.name = layer.name.c_str(),
-          .rows = layer.geometry.rows,
-          .cols = layer.geometry.cols,
-          .block_rows = layer.geometry.block_rows,
-          .block_cols = layer.geometry.block_cols,
-          .dtype = static_cast<int32_t>(layer.weight.type),
-          .storage = static_cast<int32_t>(layer.storage),
-          .format = layer.format,
-          .activation = layer.activation ? static_cast<int32_t>(*layer.activation) : BSGEMM_UNKNOWN_ACTIVATION,
-          .slope = {.source = layer.slope ? BSGEMM_SCALAR_VALUE : BSGEMM_SCALAR_DEFAULT, .value = layer.slope.value_or(0)},
-          .mask = layer.mask.data()};
+  return {
+      .name = layer.name.c_str(),
+      .rows = layer.geometry.rows,
+      .cols = layer.geometry.cols,
+      .block_rows = layer.geometry.block_rows,
+      .block_cols = layer.geometry.block_cols,
+      .dtype = static_cast<int32_t>(layer.weight.type),
+      .storage = static_cast<int32_t>(layer.storage),
+      .format = layer.format,
+      .activation = layer.activation ? static_cast<int32_t>(*layer.activation) : BSGEMM_UNKNOWN_ACTIVATION,
+      .slope = {.source = layer.slope ? BSGEMM_SCALAR_VALUE : BSGEMM_SCALAR_DEFAULT, .value = layer.slope.value_or(0)},
+      .mask = layer.mask.data()};
 }
 
 }  // namespace
@@ -124,7 +128,8 @@ bsgemm_status bsgemm_checkpoint_open(bsgemm_checkpoint** checkpoint, const char*
 void bsgemm_checkpoint_close(bsgemm_checkpoint* checkpoint) { delete checkpoint; }
 
 bsgemm_status bsgemm_checkpoint_layer_count(const bsgemm_checkpoint* checkpoint, int64_t* count) {
-  return guard(__func__, [&] { dereference(count, "count") = std::ssize(dereference(checkpoint, "checkpoint").layers); });
+  return guard(__func__,
+               [&] { dereference(count, "count") = std::ssize(dereference(checkpoint, "checkpoint").layers); });
 }
 
 bsgemm_status bsgemm_checkpoint_describe_layer(const bsgemm_checkpoint* checkpoint, int64_t index,

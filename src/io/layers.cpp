@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <string_view>
 #include <utility>
 
@@ -12,6 +13,7 @@ namespace bsgemm::io {
 namespace {
 
 constexpr std::string_view kHeader = "bsgemm_header";
+constexpr std::string_view kActivation = "bsgemm_activation";
 enum Field : uint8_t { kFormat, kRows, kCols, kBlockRows, kBlockCols, kStorage, kChecksum, kFormat1Length };
 constexpr int64_t kMaxBlockSide = 1024;
 
@@ -51,6 +53,9 @@ class LayerReader {
   [[nodiscard]] StoredLayer read() const {
     StoredLayer layer{.name = prefix_.substr(0, prefix_.size() - 1)};
     read_mask(layer, read_header(layer));
+    if (has(kActivation)) read_activation(layer);
+    if (has("weight_scale"))
+      refuse(BSGEMM_UNSUPPORTED, "weight_scale", "is for 8-bit weights, which this bsgemm lacks");
     const Geometry& geometry = layer.geometry;
     const auto blocks = std::ranges::count(layer.mask, 1);
     const bool is_packed = layer.storage == Storage::kPacked;
@@ -118,6 +123,17 @@ class LayerReader {
     layer.mask = mask.elements<uint8_t>();
     for (uint8_t& present : layer.mask) present = present != 0 ? 1 : 0;
     if (crc32(layer.mask) != checksum) refuse(BSGEMM_INVALID, "mask", "does not match its checksum");
+  }
+
+  void read_activation(StoredLayer& layer) const {
+    const StoredTensor& stored = entry(kActivation);
+    if (stored.dtype != "I64" || stored.shape != Extents{2}) refuse_type(kActivation, "I64 [2]");
+    const auto fields = stored.elements<int64_t>();
+    if (fields[0] < BSGEMM_ACTIVATION_NONE || fields[0] > BSGEMM_ACTIVATION_SILU) {
+      refuse(BSGEMM_UNSUPPORTED, kActivation, "is activation ", fields[0], ", which this bsgemm lacks");
+    }
+    layer.activation = static_cast<Activation>(fields[0]);
+    if (layer.activation == Activation::kLeakyRelu) layer.slope = std::bit_cast<double>(fields[1]);
   }
 
   [[nodiscard]] StoredValues values(std::string_view role, const Extents& shape) const {

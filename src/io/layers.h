@@ -1,4 +1,4 @@
-// The sparse layers among a checkpoint's tensors. docs/pytorch.md describes the format.
+// The sparse layers among a checkpoint's tensors. docs/checkpoints.md describes the format.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct StoredLayer {
   int32_t format = 0;
   Geometry geometry;
   Storage storage = Storage::kPacked;
-  std::optional<Activation> activation;  ///< Format 1 does not say.
+  std::optional<Activation> activation;  ///< Release 1.0 did not save it.
   std::optional<double> slope;
   std::vector<uint8_t> mask;
   StoredValues weight;

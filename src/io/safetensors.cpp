@@ -35,7 +35,8 @@ void check_length(const std::string& name, const Entry& entry, const std::string
     bool overflows = false;
     for (const uint64_t extent : entry.shape) overflows |= __builtin_mul_overflow(bytes, extent, &bytes);
     if (overflows || bytes != entry.end - entry.begin) {
-      fail(BSGEMM_INVALID, path, " gives '", name, "' ", entry.end - entry.begin, " bytes, which is not its shape's size");
+      fail(BSGEMM_INVALID, path, " gives '", name, "' ", entry.end - entry.begin,
+           " bytes, which is not its shape's size");
     }
   }
 }
@@ -81,7 +82,8 @@ void add_shards(const fs::path& path, StoredTensors& tensors) {
       fail(BSGEMM_INVALID, index.path(), " names the shard '", shard, "'; expected a file in its own folder");
     }
     if (opened.insert(shard).second) add_file(path.parent_path() / shard, tensors);
-    if (!tensors.contains(name)) fail(BSGEMM_INVALID, index.path(), " puts '", name, "' in ", shard, ", which lacks it");
+    if (!tensors.contains(name))
+      fail(BSGEMM_INVALID, index.path(), " puts '", name, "' in ", shard, ", which lacks it");
   }
 }
 

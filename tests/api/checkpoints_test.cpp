@@ -29,6 +29,17 @@ uint64_t header_length(const std::string& file) {
   return length;
 }
 
+/// With a leaky ReLU of slope 1/4 for the first layer, and no activation for the second.
+const std::string& with_activations() {
+  static const std::string kBytes = [] {
+    constexpr unsigned char kFile[] = {
+#include "version_1_activations.inc"
+    };
+    return std::string(std::begin(kFile), std::end(kFile));
+  }();
+  return kBytes;
+}
+
 std::string with_length(uint64_t length, const std::string& rest) {
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + rest;
 }
@@ -62,9 +73,13 @@ std::vector<float> forward(const bsgemm_checkpoint* checkpoint, const char* name
   bsgemm_tensor y;
   require_ok(bsgemm_tensor_init(&x, input.data(), BSGEMM_F32, BSGEMM_CPU, 1, &layer.rows));
   require_ok(bsgemm_tensor_init(&y, output.data(), BSGEMM_F32, BSGEMM_CPU, 1, &layer.cols));
-  bsgemm_options options{.size = sizeof options, .activation = layer.activation, .bias = layer.bias, .gate = layer.gate};
-  expect_refusal(bsgemm_forward(plan, &x, layer.weight, &y, &options), "options.activation");
-  options.activation = BSGEMM_ACTIVATION_NONE;
+  bsgemm_options options{
+      .size = sizeof options, .activation = layer.activation, .bias = layer.bias, .gate = layer.gate};
+  options.slope = layer.slope;
+  if (layer.activation == BSGEMM_UNKNOWN_ACTIVATION) {
+    expect_refusal(bsgemm_forward(plan, &x, layer.weight, &y, &options), "options.activation");
+    options.activation = BSGEMM_ACTIVATION_NONE;
+  }
   require_ok(bsgemm_forward(plan, &x, layer.weight, &y, &options));
   bsgemm_plan_destroy(plan);
   return output;
@@ -79,6 +94,15 @@ TEST_CASE("format 1 gives its layers' numbers, wherever its data starts", "[cpu]
   }
 }
 
+TEST_CASE("a layer has the activation that its checkpoint records", "[cpu][checkpoints]") {
+  const MemoryFile file(with_activations());
+  const auto checkpoint = open(file.path());
+  CHECK(forward(checkpoint.get(), "0", {1, 10, -100}) == std::vector<float>{-149.75, -199.5, -249.25, 25});
+  bsgemm_layer layer{.size = sizeof layer};
+  require_ok(bsgemm_checkpoint_describe_layer(checkpoint.get(), 1, &layer));
+  CHECK(layer.activation == BSGEMM_ACTIVATION_NONE);
+}
+
 TEST_CASE("a checkpoint lists its layers, and refuses others", "[cpu][checkpoints]") {
   const MemoryFile file(format_1());
   const auto checkpoint = open(file.path());
@@ -87,7 +111,8 @@ TEST_CASE("a checkpoint lists its layers, and refuses others", "[cpu][checkpoint
   CHECK(count == 2);
   bsgemm_layer layer{.size = sizeof layer};
   require_ok(bsgemm_checkpoint_describe_layer(checkpoint.get(), 1, &layer));
-  CHECK(text(layer.name, ' ', layer.rows, 'x', layer.cols, ' ', layer.block_rows, 'x', layer.block_cols) == "1 4x3 2x2");
+  CHECK(text(layer.name, ' ', layer.rows, 'x', layer.cols, ' ', layer.block_rows, 'x', layer.block_cols) ==
+        "1 4x3 2x2");
   CHECK((layer.storage == BSGEMM_STORAGE_DENSE && layer.format == 1 && layer.weight == nullptr));
   expect_refusal(bsgemm_checkpoint_describe_layer(checkpoint.get(), 2, &layer), "index");
   expect_refusal(bsgemm_checkpoint_read_layer(checkpoint.get(), "2", &layer), "name");
@@ -118,6 +143,8 @@ TEST_CASE("a damaged checkpoint is refused, with the cause", "[cpu][checkpoints]
       {with_text("1.gate", "0.gate"), "'0.gate' twice"},
       {with_text("0.weight", "0.height"), "lacks '0.weight'"},
       {with_text("BOOL", "U8"), "expected BOOL [2, 2]"},
+      {with_text("0.gate", "0.bsgemm_activation"), "expected I64 [2]"},
+      {with_text("0.gate", "0.weight_scale"), "8-bit weights"},
       {with_field(0, 99), "format version 99"},
       {with_field(1, 5), "expected BOOL [3, 2]"},
       {with_field(2, -1), "out features as -1"},
@@ -140,7 +167,7 @@ TEST_CASE("a checkpoint with random bytes changed is refused, or else runs", "[c
   std::mt19937 random(1);  // NOLINT(cert-msc*, bugprone-random-generator-seed): the same cases in every run.
   std::array<int, 2> outcomes{};
   for (int trial = 0; trial < 3000; trial++) {
-    std::string bytes = format_1();
+    std::string bytes = trial % 5 == 0 ? format_1() : with_activations();
     for (int change = 0; change <= trial % 3; change++) {
       bytes[random() % bytes.size()] = static_cast<char>(trial % 2 == 0 ? random() : '0' + random() % 10);
     }

@@ -4,7 +4,7 @@
 The sparse layers of a safetensors file, an index of shards, or a folder that `save_pretrained` wrote. `keys` lists them.
 
 `checkpoint[name]` reads one, as `(; plan, weight, options)`, for `forward!(y, plan, x, weight; options...)`. The plan is
-for the CPU, and the arrays are copies. The options are `bias`, `gate`, `activation` and `slope`. Format 1 does not record
+for the CPU, and the arrays are copies. The options are `bias`, `gate`, `activation` and `slope`. Release 1.0 did not save
 the activation, which is then `:unknown` and must be overridden.
 """
 mutable struct Checkpoint

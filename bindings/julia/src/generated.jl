@@ -117,7 +117,7 @@ const BSGEMM_SCALAR_POINTER = Int32(2)
 "The largest JSON header of a safetensors file, or index of shards, that is read."
 const BSGEMM_MAX_HEADER_BYTES = Int32(16777216)
 
-"The activation of a layer in format 1, which does not record it. The products refuse it."
+"The activation of a layer that release 1.0 saved, which did not record it. The products refuse it."
 const BSGEMM_UNKNOWN_ACTIVATION = Int32(-1)
 
 "What a call returns. After any status but BSGEMM_OK, bsgemm_last_error() names the cause."

@@ -42,7 +42,7 @@ class Layer:
     Attributes:
         plan: For the CPU. `plan.replace(device="cuda")` makes another.
         format: The version of the checkpoint format.
-        activation: None if it has none, and "unknown" in format 1, which does not record it.
+        activation: None if it has none, and "unknown" in a file from release 1.0, which did not record it.
         slope: Of a leaky ReLU, or None.
     """
 
@@ -71,7 +71,9 @@ class Layer:
     @property
     def weight(self) -> NDArray[Any]:
         """As the plan's products take it. bfloat16 needs the package ml_dtypes."""
-        return self._array(self._views.weight) if self.plan.storage == "packed" else self._array(self._views.weight, -1).T
+        return (
+            self._array(self._views.weight) if self.plan.storage == "packed" else self._array(self._views.weight, -1).T
+        )
 
     @property
     def bias(self) -> NDArray[Any] | None:

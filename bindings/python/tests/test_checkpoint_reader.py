@@ -24,6 +24,15 @@ def test_format_1():
             layer.plan.forward(x, layer.weight, layer.bias, layer.activation)
 
 
+def test_the_manuals_code(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FORMAT_1.with_stem("version_1_activations"), "model.safetensors")
+    page = (Path(__file__).parents[3] / "docs/checkpoints.md").read_text("utf-8")
+    names = {"x": np.float32([1, 10, -100])}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert names["y"].tolist() == [-149.75, -199.5, -249.25, 25]
+
+
 def test_values_outlive_their_checkpoint():
     bias = bsgemm.Checkpoint(FORMAT_1)["0"].bias
     gc.collect()

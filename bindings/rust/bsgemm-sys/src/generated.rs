@@ -117,7 +117,7 @@ pub const BSGEMM_SCALAR_POINTER: i32 = 2;
 /// The largest JSON header of a safetensors file, or index of shards, that is read.
 pub const BSGEMM_MAX_HEADER_BYTES: i32 = 16777216;
 
-/// The activation of a layer in format 1, which does not record it. The products refuse it.
+/// The activation of a layer that release 1.0 saved, which did not record it. The products refuse it.
 pub const BSGEMM_UNKNOWN_ACTIVATION: i32 = -1;
 
 /// What a call returns. After any status but BSGEMM_OK, bsgemm_last_error() names the cause.

@@ -34,7 +34,7 @@ pub struct Layer<'a> {
     pub bias: Option<View<'a>>,
     /// `[blocks]`.
     pub gate: Option<View<'a>>,
-    /// `None` in format 1, which does not record it.
+    /// `None` in a file from release 1.0, which did not record it.
     pub activation: Option<Activation>,
     /// Of a leaky ReLU.
     pub slope: Option<f64>,
