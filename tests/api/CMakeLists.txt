@@ -16,8 +16,8 @@ endif()
 # Whatever the build type: the harness takes most of the time to run, and the tests most of the time to compile.
 target_compile_options(bsgemm_api_harness PRIVATE -O2)
 # The references share nothing between threads, and under ThreadSanitizer would take minutes at a GPU's sizes.
-set_source_files_properties(harness/reference.cpp harness/chain_reference.cpp PROPERTIES
-                            COMPILE_OPTIONS "-O3;-fno-sanitize=thread")
+set_source_files_properties(harness/reference.cpp harness/chain_reference.cpp harness/attention_reference.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=thread")
 
 add_library(bsgemm_api_testing STATIC testing.cpp)
 target_compile_options(bsgemm_api_testing PUBLIC -O0)

@@ -15,21 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Graph {
- public:
-  Graph(const Stream& stream, const std::function<void()>& body)
-      : stream_(&stream), graph_(gpu::capture(stream.get(), body), gpu::destroy_graph) {}
-
-  void replay() const {
-    gpu::launch_graph(graph_.get(), stream_->get());
-    stream_->wait();
-  }
-
- private:
-  const Stream* stream_;
-  std::unique_ptr<void, void (*)(void*)> graph_;
-};
-
 /// Cases that between them take each route through the back end: direct, staged, gated, split and general.
 ProductCases every_route() {
   const ProductCase direct{.dtype = BSGEMM_BF16, .pattern = {256, 384, {32, 32}}, .m = 200};

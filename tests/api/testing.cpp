@@ -67,6 +67,8 @@ void expect_correct(int32_t device, const ProductCases& cases) { expect_each_cor
 
 void expect_correct(int32_t device, const ChainCases& cases) { expect_each_correct<ChainTrial>(device, cases); }
 
+void expect_correct(int32_t device, const AttentionCases& cases) { expect_each_correct<AttentionTrial>(device, cases); }
+
 void expect_values(int32_t device, const ProductCase& test, const Values& values) {
   for (const ProductCase& typed : for_each_type({test})) {
     ProductTrial trial(device, typed);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "catch.h"
+#include "harness/attention_trial.h"
 #include "harness/chain_trial.h"
 #include "harness/product_trial.h"
 #include "harness/text.h"
@@ -24,6 +25,7 @@ void expect_refusal(bsgemm_status status, const std::string& argument, bsgemm_st
 void expect_correct(int32_t device, size_t count, const TrialMaker& make);
 void expect_correct(int32_t device, const ProductCases& cases);
 void expect_correct(int32_t device, const ChainCases& cases);
+void expect_correct(int32_t device, const AttentionCases& cases);
 /// In every type, against numbers worked out without the reference, which these therefore check too.
 void expect_values(int32_t device, const ProductCase& test, const Values& values);
 

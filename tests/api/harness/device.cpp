@@ -95,4 +95,12 @@ void Stream::wait() const {
   if (stream_) gpu::wait(get());
 }
 
+Graph::Graph(const Stream& stream, const std::function<void()>& body)
+    : stream_(&stream), graph_(gpu::capture(stream.get(), body), gpu::destroy_graph) {}
+
+void Graph::replay() const {
+  gpu::launch_graph(graph_.get(), stream_->get());
+  stream_->wait();
+}
+
 }  // namespace api_test

@@ -65,4 +65,17 @@ class Stream {
   std::unique_ptr<void, void (*)(void*)> stream_;
 };
 
+/// What `body` queues on a GPU's stream, captured.
+class Graph {
+ public:
+  Graph(const Stream& stream, const std::function<void()>& body);
+
+  /// Waits for it, too.
+  void replay() const;
+
+ private:
+  const Stream* stream_;
+  std::unique_ptr<void, void (*)(void*)> graph_;
+};
+
 }  // namespace api_test

@@ -12,6 +12,7 @@ std::vector<size_t> innermost_first(size_t ndim, Layout layout, Random& random) 
   std::iota(order.rbegin(), order.rend(), 0);
   const bool by_columns = layout == Layout::kColumns || layout == Layout::kUnalignedColumns;
   if (by_columns && ndim >= 2) std::swap(order[0], order[1]);
+  if (layout == Layout::kTokensBeforeHeads) std::swap(order.at(1), order.at(2));
   if (layout == Layout::kScattered || layout == Layout::kReversed) random.shuffle(order);
   return order;
 }

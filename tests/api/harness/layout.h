@@ -18,13 +18,14 @@ std::string describe(const Shape& shape);
 
 enum class Layout : uint8_t {
   kContiguous,
-  kRows,              ///< Row-major matrices whose base and strides are multiples of 16 bytes, with or without gaps.
-  kColumns,           ///< Likewise column-major.
-  kUnalignedRows,     ///< Row-major, with the base, the strides or both off 16 bytes.
-  kUnalignedColumns,  ///< Likewise column-major.
-  kScattered,         ///< Dimensions in any order, with gaps between all elements.
-  kReversed,          ///< Dimensions in any order, some with negative strides.
-  kRepeated,          ///< One stride is zero; for inputs only.
+  kRows,               ///< Row-major matrices whose base and strides are multiples of 16 bytes, with or without gaps.
+  kColumns,            ///< Likewise column-major.
+  kUnalignedRows,      ///< Row-major, with the base, the strides or both off 16 bytes.
+  kUnalignedColumns,   ///< Likewise column-major.
+  kScattered,          ///< Dimensions in any order, with gaps between all elements.
+  kReversed,           ///< Dimensions in any order, some with negative strides.
+  kRepeated,           ///< One stride is zero; for inputs only.
+  kTokensBeforeHeads,  ///< As kRows, with the middle two of four dimensions swapped.
 };
 
 inline constexpr Layout kOutputLayouts[] = {Layout::kContiguous,      Layout::kRows,      Layout::kColumns,

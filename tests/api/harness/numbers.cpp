@@ -51,7 +51,7 @@ T read(const std::byte* element) {
 }  // namespace
 
 const char* type_name(int32_t dtype) {
-  constexpr const char* kNames[] = {"f16", "bf16", "f32", "f64"};
+  constexpr const char* kNames[] = {"f16", "bf16", "f32", "f64", "i32", "i64", "bool"};
   return kNames[dtype - BSGEMM_F16];
 }
 
@@ -72,6 +72,15 @@ void store(int32_t dtype, double value, std::byte* element) {
     case BSGEMM_F32:
       write(narrow, element);
       break;
+    case BSGEMM_I32:
+      write(static_cast<int32_t>(value), element);
+      break;
+    case BSGEMM_I64:
+      write(static_cast<int64_t>(value), element);
+      break;
+    case BSGEMM_BOOL:
+      write(static_cast<int8_t>(value), element);
+      break;
     default:
       write(value, element);
   }
@@ -85,6 +94,12 @@ double load(int32_t dtype, const std::byte* element) {
       return std::bit_cast<float>(uint32_t{read<uint16_t>(element)} << 16U);
     case BSGEMM_F32:
       return read<float>(element);
+    case BSGEMM_I32:
+      return read<int32_t>(element);
+    case BSGEMM_I64:
+      return static_cast<double>(read<int64_t>(element));
+    case BSGEMM_BOOL:
+      return read<int8_t>(element);
     default:
       return read<double>(element);
   }

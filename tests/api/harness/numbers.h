@@ -22,8 +22,9 @@ constexpr bool is_16_bit(int32_t dtype) { return dtype == BSGEMM_F16 || dtype ==
 /// The type that a call on `dtype` computes in, which its gate and scalars have too.
 constexpr int32_t compute_type(int32_t dtype) { return dtype == BSGEMM_F64 ? BSGEMM_F64 : BSGEMM_F32; }
 constexpr int64_t size_of(int32_t dtype) {
+  if (dtype == BSGEMM_BOOL) return 1;
   if (is_16_bit(dtype)) return 2;
-  return dtype == BSGEMM_F32 ? 4 : 8;
+  return dtype == BSGEMM_F32 || dtype == BSGEMM_I32 ? 4 : 8;
 }
 constexpr int64_t ceil_div(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
 

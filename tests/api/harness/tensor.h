@@ -1,6 +1,7 @@
 // An operand of a test: strided elements on a device, with poison in the gaps between them and on both sides.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -19,6 +20,8 @@ class Tensor {
   [[nodiscard]] int32_t dtype() const { return view_.dtype; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] int64_t count() const { return element_count(shape_); }
+  /// Whether a stride is zero.
+  [[nodiscard]] bool repeats() const { return std::ranges::count(placement_.strides, 0) > 0; }
   [[nodiscard]] std::string describe() const;
 
   /// Sets the elements, given in row-major order, rounding them to the type. The device gets them in view().

@@ -27,7 +27,7 @@ class Trial {
   /// Makes the plan and puts the operands on the device.
   virtual void prepare() = 0;
   /// Does nothing but call the library.
-  [[nodiscard]] bsgemm_status launch(void* stream) const { return call_.run(stream); }
+  [[nodiscard]] virtual bsgemm_status launch(void* stream) const { return call_.run(stream); }
   /// Once the stream is done.
   virtual void fetch() { operands_.fetch(); }
   /// Gives back everything on the device.
