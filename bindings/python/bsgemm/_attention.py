@@ -7,7 +7,6 @@ from bsgemm import _raw
 from bsgemm._call import Call, Scalar, Stream
 from bsgemm._call_info import CallInfo, describe
 from bsgemm._codes import PATTERN_DTYPES, compute_code, dtype_name
-from bsgemm._errors import check
 from bsgemm._geometry import Pair, block_sides
 from bsgemm._libraries import Array, View
 
@@ -191,7 +190,7 @@ class _Attention:
         return self._finish("attention_backward", call, gradients, *upstream, *operands, *saved, *views, options)
 
     def _finish(self, function: str, call: Call, results: object, *arguments: object) -> Any:
-        check(getattr(_raw, f"bsgemm_{function}")(*arguments))
+        call.finish(getattr(_raw, f"bsgemm_{function}")(*arguments))
         return results
 
 

@@ -30,3 +30,13 @@ def repeatable_and_poisoned(monkeypatch):
         return made.fill_(torch.nan) if type(made) is torch.Tensor and made.is_floating_point() else made
 
     monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+
+
+@pytest.fixture
+def nothing_compiled(monkeypatch):
+    monkeypatch.undo()  # The poison is no part of a traced graph.
+    torch.compiler.reset()
+    # These caches do not notice a change to an operator's derivative.
+    settings = {"compile_threads": 1, "fx_graph_cache": False}
+    with torch._functorch.config.patch(enable_autograd_cache=False), torch._inductor.config.patch(settings):
+        yield
