@@ -64,6 +64,29 @@ class Options(ctypes.Structure):
     )
 
 
+class AttentionOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("stream", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+        ("threads", c_int32),
+        ("reserved", c_int32),
+        ("block_queries", c_int32),
+        ("block_keys", c_int32),
+        ("mask", POINTER(View)),
+        ("indices", POINTER(View)),
+        ("counts", POINTER(View)),
+        ("lengths", POINTER(View)),
+        ("scale", Scalar),
+        ("causal", c_int32),
+        ("windowed", c_int32),
+        ("window_before", c_int64),
+        ("window_after", c_int64),
+        ("kernel_hint", c_char_p),
+    )
+
+
 class CallInfo(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),

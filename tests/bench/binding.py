@@ -13,7 +13,7 @@ import torch
 from abi import MAX_DIMS, CallInfo, Functions, Options, PlanDesc, View
 from cases import PRODUCTS, Case
 
-DTYPES = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4}
+DTYPES = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4, torch.int32: 5, torch.bool: 7}
 ACTIVATION_NONE, ACTIVATION_GELU_TANH = 0, 4
 ASSOCIATION_RIGHT = TUNING_MEASURE = 1
 
@@ -65,9 +65,12 @@ class Library(Functions):
     def query(
         self, name: str, *leading: object, tensors: Sequence[torch.Tensor], extras: Extras
     ) -> dict[str, int | str]:
+        return self.describe(name, *leading, *views_and_options(tensors, extras))
+
+    def describe(self, name: str, *arguments: object) -> dict[str, int | str]:
         """The fields of bsgemm_call_info."""
         info = CallInfo(size=ctypes.sizeof(CallInfo))
-        self.call(name, *leading, *views_and_options(tensors, extras), byref(info))
+        self.call(name, *arguments, byref(info))
         return {field[0]: getattr(info, field[0]) for field in CallInfo._fields_[1:]} | {"kernel": info.kernel.decode()}
 
     def new_plan(self, name: str, *arguments: object) -> c_void_p:

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from attention import suites as attention
 from cases import SHORT_NAMES, Case
 from layer_helpers import HELPERS
 from suites import SUITES, TRIAL_SUITES
@@ -17,10 +18,10 @@ def parser_with_library(description: str | None) -> argparse.ArgumentParser:
 
 
 def add_selection(parser: argparse.ArgumentParser, default_suites: list[str]) -> None:
-    parser.add_argument(
-        "--suites", "--suite", nargs="+", choices=[*SUITES, *TRIAL_SUITES], default=default_suites, help="%(default)s"
-    )
-    parser.add_argument("--products", nargs="+", choices=[*SHORT_NAMES, *SHORT_NAMES.values(), *HELPERS])
+    suites = [*SUITES, *TRIAL_SUITES, *attention.SUITES]
+    parser.add_argument("--suites", "--suite", nargs="+", choices=suites, default=default_suites, help="%(default)s")
+    products = [*SHORT_NAMES, *SHORT_NAMES.values(), attention.BACKWARD, *HELPERS]
+    parser.add_argument("--products", nargs="+", choices=products)
     parser.add_argument("--blocks", nargs="+", type=int, help="block heights")
     parser.add_argument("--densities", nargs="+", type=float)
     parser.add_argument("--match", default="", help="only the cases whose name contains this")
@@ -32,19 +33,36 @@ def selected_trials(arguments: argparse.Namespace) -> list[tuple[str, Trial]]:
     return [(suite, trial) for suite in suites for trial in TRIAL_SUITES[suite]() if arguments.match in trial.name]
 
 
-def selected(arguments: argparse.Namespace) -> list[tuple[str, Case, list[str]]]:
-    """Each chosen case, with its suite and its chosen operations."""
-
+def chosen_operations(
+    arguments: argparse.Namespace, case: Case | attention.Case, block: int, operations: tuple[str, ...]
+) -> list[str]:
     def wanted(choices: list[object] | None, *names: object) -> bool:
         return choices is None or any(name in choices for name in names)
 
-    chosen = []
-    for suite in arguments.suites:
-        for case in SUITES[suite].cases() if suite in SUITES else ():
-            operations = [name for name in case.operations if wanted(arguments.products, name, SHORT_NAMES.get(name))]
-            in_range = wanted(arguments.blocks, case.block[0]) and wanted(arguments.densities, case.density)
-            if operations and in_range and arguments.match in case.name:
-                chosen.append((suite, case, operations))
-    if not chosen and not selected_trials(arguments):
+    if wanted(arguments.blocks, block) and wanted(arguments.densities, case.density) and arguments.match in case.name:
+        return [name for name in operations if wanted(arguments.products, name, SHORT_NAMES.get(name))]
+    return []
+
+
+def selected_attention(arguments: argparse.Namespace) -> list[tuple[str, attention.Case, list[str]]]:
+    return [
+        (suite, case, passes)
+        for suite in arguments.suites
+        if suite in attention.SUITES
+        for case in attention.SUITES[suite]()
+        if (passes := chosen_operations(arguments, case, case.block, case.passes))
+    ]
+
+
+def selected(arguments: argparse.Namespace) -> list[tuple[str, Case, list[str]]]:
+    """Each chosen case of a layer, with its suite and its chosen operations."""
+    chosen = [
+        (suite, case, operations)
+        for suite in arguments.suites
+        if suite in SUITES
+        for case in SUITES[suite].cases()
+        if (operations := chosen_operations(arguments, case, case.block[0], case.operations))
+    ]
+    if not (chosen or selected_trials(arguments) or selected_attention(arguments)):
         sys.exit("No case matches these arguments.")
     return chosen

@@ -1,4 +1,4 @@
-"""Times bsgemm beside its peers and checks every result. Writes results.json, results.md and speedup.png."""
+"""Times bsgemm beside its peers and checks every result. Writes results.json, results.md and plots."""
 
 import argparse
 import contextlib
@@ -14,6 +14,8 @@ import command_line
 import peers
 import tables
 import timing
+from attention import peers as attention_peers
+from attention.race import Race
 from binding import Library, Plan
 from cases import Case
 from contender import DeviceLostError
@@ -28,11 +30,16 @@ from trial import Trial
 def parse_arguments() -> argparse.Namespace:
     parser = command_line.parser_with_library(__doc__)
     command_line.add_selection(parser, default_suites=["square", "real"])
-    parser.add_argument("--sparse-peers", nargs="+", choices=peers.SPARSE, default=peers.SPARSE, help="default: all")
+    sparse = [*peers.SPARSE, *attention_peers.MODULES]
+    parser.add_argument("--sparse-peers", nargs="+", choices=sparse, default=sparse, help="default: all")
     parser.add_argument(
-        "--no-sparse-peers", dest="sparse_peers", action="store_const", const=(), help="quick: only dense cuBLAS"
+        "--no-sparse-peers", dest="sparse_peers", action="store_const", const=(), help="quick: only dense PyTorch"
     )
     parser.add_argument("--tuned", action="store_true", help="also time plans that are tuned for each case")
+    attention = parser.add_argument_group("attention")
+    attention.add_argument("--alone", action="store_true", help="quickest: no peer at all")
+    attention.add_argument("--form", choices=("indices", "mask"), default="indices", help="of our pattern: %(default)s")
+    attention.add_argument("--kernels", action="store_true", help="also time each kernel of our calls")
     return parser.parse_args()
 
 
@@ -41,7 +48,7 @@ class Run:
 
     def __init__(self, arguments: argparse.Namespace, device: torch.device) -> None:
         self.library, self.device = Library(arguments.library), device
-        self.sparse_peers: list[str] = list(arguments.sparse_peers)
+        self.sparse_peers: list[str] = [peer for peer in arguments.sparse_peers if peer in peers.SPARSE]
         self.tuned: bool = arguments.tuned
         self.out: Path = arguments.out
         self.out.mkdir(parents=True, exist_ok=True)
@@ -50,7 +57,6 @@ class Run:
         self.setup = {
             "device": torch.cuda.get_device_name(device),
             "software": f"PyTorch {torch.__version__}, CUDA {torch.version.cuda}",
-            "peers": ", ".join([peers.DENSE, *self.sparse_peers]),
         }
 
     def scores(self) -> list[Score]:
@@ -70,14 +76,32 @@ class Run:
         with self.recording(record := Record(suite, trial.name, trial.group, trial.shape)):
             run_trial(record, self.library, self.device, trial, tuned=self.tuned)
 
+    def measure_attention(self, arguments: argparse.Namespace) -> None:
+        chosen = command_line.selected_attention(arguments)
+        race = Race(self.library, self.device, arguments.form, lists_kernels=arguments.kernels)
+        if chosen and not arguments.alone:
+            names = [peer for peer in arguments.sparse_peers if peer in attention_peers.MODULES]
+            if missing := [peer for peer in names if not attention_peers.is_installed(peer)]:
+                print(f"  left out: {', '.join(missing)}: not installed", flush=True)
+            race.time_peers([case for _, case, _ in chosen], [peer for peer in names if peer not in missing])
+        for selection in chosen:
+            for record in race.measure(*selection, alone=arguments.alone):
+                self.add(record)
+            self.save()
+
     @contextlib.contextmanager
     def recording(self, record: Record) -> Iterator[None]:
         try:
             yield
         except DeviceLostError as fault:
             raise DeviceLostError(f"{record.case} {record.operation}: {fault}") from fault
+        self.add(record)
+
+    def add(self, record: Record) -> None:
         self.records.append(record)
         print(tables.progress_line(record, self.records), flush=True)
+        for name, us in record.kernels:
+            print(f"  {us:9.1f} {name[:100]}", flush=True)
         self.tell_new_refusals(record)
 
     def tell_new_refusals(self, record: Record) -> None:
@@ -88,6 +112,7 @@ class Run:
                 print(f"  left out: {setting}: {reason}", flush=True)
 
     def save(self) -> None:
+        self.setup["peers"] = ", ".join(dict.fromkeys(peer for record in self.records for peer in record.peers))
         data = {"setup": self.setup, "scores": self.scores(), "records": self.records}
         (self.out / "results.json").write_text(json.dumps(data, default=vars) + "\n")
         (self.out / "results.md").write_text(tables.markdown(self.setup, self.records, self.scores()), "utf-8")
@@ -95,10 +120,13 @@ class Run:
     def summarise(self) -> None:
         if self.scores():
             print(f"\nAgainst the fastest peer of each case:\n{tables.score_table(self.scores())}", flush=True)
-        if scored := [record for record in self.records if record.suite in SUITES and SUITES[record.suite].scored]:
-            from plot import plot_speedups  # late, so that the figures are safe if matplotlib is missing
+        layers = [record for record in self.records if record.suite in SUITES and SUITES[record.suite].scored]
+        attention = [record for record in self.records if record.suite == "attention" and len(record.peers) > 1]
+        for records, dense, name in ((layers, "cuBLAS", "speedup.png"), (attention, "attention", "attention.png")):
+            if records:
+                from plot import plot_speedups  # late, so that the figures are safe if matplotlib is missing
 
-            plot_speedups(scored, self.setup["device"], self.out / "speedup.png")
+                plot_speedups(records, self.setup["device"], dense, self.out / name)
 
 
 def main() -> None:
@@ -117,6 +145,7 @@ def main() -> None:
         for suite, trial in command_line.selected_trials(arguments):
             run.measure_trial(suite, trial)
             run.save()
+        run.measure_attention(arguments)
     except DeviceLostError as fault:
         failure = f"Stopped early. {fault}"
         run.save()

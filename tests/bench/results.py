@@ -20,7 +20,9 @@ class Record:
     baseline: str | None = None
     operand_bytes: int = 0
     floor_us: float | None = None
+    flops: float | None = None  # useful ones
     plan_creation_us: float | None = None
+    kernels: list[tuple[str, float]] = field(default_factory=list)  # each launch's name and time
     call: dict[str, int | str] = field(default_factory=dict)
     ours: Timing = field(default_factory=lambda: Timing("bsgemm"))
     tuned: Timing = field(default_factory=Timing)
@@ -38,6 +40,10 @@ class Record:
     @property
     def speedup(self) -> float | None:
         return ratio(self.fastest_us(), self.our_us)
+
+    @property
+    def teraflops(self) -> float | None:
+        return ratio(self.flops, (self.our_us or 0) * 1e6)
 
     @property
     def cost_over_tuned(self) -> float | None:

@@ -23,7 +23,9 @@ def peer_time(record: Record, peer: str) -> str:
 def progress_line(record: Record, records: Sequence[Record]) -> str:
     start = f"{record.case} {SHORT_NAMES.get(record.operation, record.operation)} {our_time(record)}"
     if record.ours.failure:
-        return f"{start} {record.ours.setting}: {record.ours.failure}"
+        return f"{start} {record.ours.setting} ({number(record.ours.us)}): {record.ours.failure}"
+    if record.teraflops:
+        start += f" ({record.teraflops:.0f} TFLOP/s)"
     if record.baseline:
         return f"{start} {record.ours.setting} | {number(record.cost_over_baseline(records), 2)} of plain"
     fastest = [f"{peer} {peer_time(record, peer)}" for peer, t in record.peers.items() if t.us == record.fastest_us()]
@@ -57,6 +59,7 @@ def case_table(records: Sequence[Record]) -> str:
         "bsgemm": [our_time(record) for record in records],
         **{peer: [peer_time(record, peer) for record in records] for peer in peers},
         "floor": [number(record.floor_us) for record in records],
+        "TFLOP/s": [number(record.teraflops, 0) for record in records],
         "speed-up": [number(record.speedup, 2) for record in records],
         "time over plain": [number(record.cost_over_baseline(records), 2) for record in records],
         "time over tuned": [number(record.cost_over_tuned, 2) for record in records],

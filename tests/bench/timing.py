@@ -1,6 +1,7 @@
 """The timing method: the median replay of a CUDA graph whose launches rotate over buffers that together exceed L2."""
 
 import itertools
+import re
 import statistics
 import sys
 import time
@@ -18,6 +19,7 @@ LONG_LAUNCH_US = 500  # beside this, the cost of starting a graph is noise
 REST_SECONDS = 0.02
 L2_BYTES = 64 << 20  # at least that of an H100 or H200
 FEWEST_SETS, MOST_SETS = 3, 24
+QUEUED_CALLS, SPIN_CLOCKS = 5, 20_000_000
 
 
 def open_gpu() -> torch.device:
@@ -74,3 +76,26 @@ def median_us(calls: Calls, estimate_us: float, budget_us: float = BUDGET_US) ->
     time.sleep(REST_SECONDS)  # every contender starts from a card that is not power-throttled
     replays = min(REPLAYS, max(FEWEST_REPLAYS, affordable // graph.launches - 1))
     return statistics.median(graph.replay_us() for _ in range(replays))
+
+
+def queued_us(call: Callable[[], object]) -> float:
+    """The median time of a long call, without a graph. The calls queue behind a spin, so the host's time is hidden."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(QUEUED_CALLS + 1)]
+    torch.cuda.synchronize()
+    time.sleep(2 * REST_SECONDS)
+    torch.cuda._sleep(SPIN_CLOCKS)
+    events[0].record()
+    for event in events[1:]:
+        call()
+        event.record()
+    torch.cuda.synchronize()
+    return statistics.median(float(start.elapsed_time(end)) for start, end in itertools.pairwise(events)) * 1e3
+
+
+def kernel_times(call: Callable[[], object]) -> list[tuple[str, float]]:
+    """Each kernel of one call, with its time in us."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    kernels = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    return [(re.sub(r"^void |(\w+|\(anonymous namespace\))::|\([^()]*\)$", "", k.name), k.device_time) for k in kernels]
