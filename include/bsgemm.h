@@ -244,7 +244,21 @@ typedef struct bsgemm_attention_options {
   int64_t window_before;   /**< At least 0, or BSGEMM_UNLIMITED. */
   int64_t window_after;    /**< Likewise. */
   const char* kernel_hint; /**< As in bsgemm_plan_desc. */
+  /**
+   * Integers `[B, n]`, for a paged cache, which has no backward pass. k and v are then `[pages, Hkv, P, ...]`, Lk is
+   * n * P, and key j of batch entry b is row j % P of page `page_table[b, j / P]`. An entry that names no page hides
+   * its keys.
+   */
+  const bsgemm_tensor* page_table;
 } bsgemm_attention_options;
+
+/** How many key blocks bsgemm_select_blocks() keeps. Set `density` or `mass`; with neither, the density is 0.25. */
+typedef struct bsgemm_selection {
+  size_t size;    /**< `sizeof(bsgemm_selection)`. */
+  double density; /**< Up to 1: this share of the key blocks that a query block may see, rounded up. */
+  double mass;    /**< Up to 1: the fewest that hold this share of its estimated attention. */
+  int64_t local;  /**< Blocks within this many keys of its positions are always kept. */
+} bsgemm_selection;
 
 /** What a call would run. Zero it and set `size`; the library fills in the rest. */
 typedef struct bsgemm_call_info {
@@ -432,6 +446,27 @@ BSGEMM_API bsgemm_status bsgemm_query_attention_backward(
     const bsgemm_tensor* dout, const bsgemm_tensor* dlse, const bsgemm_tensor* q, const bsgemm_tensor* k,
     const bsgemm_tensor* v, const bsgemm_tensor* out, const bsgemm_tensor* lse, const bsgemm_tensor* dq,
     const bsgemm_tensor* dk, const bsgemm_tensor* dv, const bsgemm_attention_options* options, bsgemm_call_info* info);
+
+/**
+ * Chooses each query block's key blocks, for an attention call with the same q, k and options, which hold no pattern.
+ *
+ * The attention that a key block gets is estimated as its number of keys times exp(scale * mean query . mean key),
+ * leaving out the keys past the last that the query block sees. The blocks at its own positions are always kept, and
+ * with `causal` the first; the rest go by their estimates, the later of equals first. `selection` may be NULL.
+ *
+ * indices receives integers `[B, H, query blocks, most]`: at most `most` blocks in ascending order, then -1. H is Hq,
+ * or Hkv to pool each group's queries into one list. Unless it is NULL, counts receives `[B, H, query blocks]`.
+ */
+BSGEMM_API bsgemm_status bsgemm_select_blocks(const bsgemm_tensor* q, const bsgemm_tensor* k,
+                                              const bsgemm_tensor* indices, const bsgemm_tensor* counts,
+                                              const bsgemm_selection* selection,
+                                              const bsgemm_attention_options* options);
+
+/** As bsgemm_query_product(), for bsgemm_select_blocks(). */
+BSGEMM_API bsgemm_status bsgemm_query_select_blocks(const bsgemm_tensor* q, const bsgemm_tensor* k,
+                                                    const bsgemm_tensor* indices, const bsgemm_tensor* counts,
+                                                    const bsgemm_selection* selection,
+                                                    const bsgemm_attention_options* options, bsgemm_call_info* info);
 
 /** @}
  * @name The rest of a layer

@@ -41,8 +41,11 @@ constexpr size_t first_size(const bsgemm_plan_desc* desc) {
 constexpr size_t first_size(const bsgemm_options* options) {
   return offsetof(bsgemm_options, kernel_hint) + sizeof options->kernel_hint;
 }
-constexpr size_t first_size(const bsgemm_attention_options* options) {
-  return offsetof(bsgemm_attention_options, kernel_hint) + sizeof options->kernel_hint;
+constexpr size_t first_size(const bsgemm_attention_options* /*options*/) {
+  return offsetof(bsgemm_attention_options, page_table) + sizeof(void*);
+}
+constexpr size_t first_size(const bsgemm_selection* selection) {
+  return offsetof(bsgemm_selection, local) + sizeof selection->local;
 }
 constexpr size_t first_size(const bsgemm_call_info* info) {
   return offsetof(bsgemm_call_info, kernel) + sizeof info->kernel;

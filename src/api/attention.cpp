@@ -1,4 +1,4 @@
-// Attention, its backward pass, and the queries that describe them.
+// Attention, its backward pass, the choice of its blocks, and the queries that describe them.
 #include "core/attention.h"
 
 #include <algorithm>
@@ -16,6 +16,7 @@ using namespace bsgemm::api;
 namespace {
 
 constexpr int64_t kDefaultBlock = 64;
+constexpr double kDefaultDensity = 0.25;
 constexpr int64_t kMostScores = int64_t{1} << 62;
 
 struct Inputs {
@@ -69,6 +70,25 @@ bsgemm_attention_options read_attention_options(const bsgemm_attention_options* 
   return options;
 }
 
+/// 0 stands for a share that is not given.
+double read_share(double share, const char* name) {
+  if (!(share >= 0 && share <= 1)) fail(BSGEMM_INVALID, name, " is ", share, "; expected a share, up to 1");
+  return share == 0 ? 1 : share;
+}
+
+Selection read_selection(const bsgemm_selection* given) {
+  const bsgemm_selection rule = given == nullptr ? bsgemm_selection{} : read_sized(given, "selection");
+  check_range(rule.local, 0, INT64_MAX, "selection.local");
+  Selection selection{.density = read_share(rule.density, "selection.density"),
+                      .mass = read_share(rule.mass, "selection.mass"),
+                      .local = std::min(rule.local, 2 * kMaxExtent)};
+  if (rule.density != 0 && rule.mass != 0) {
+    fail(BSGEMM_INVALID, "selection.density and selection.mass are both set; expected one of them");
+  }
+  if (rule.density == 0 && rule.mass == 0) selection.density = kDefaultDensity;
+  return selection;
+}
+
 /// The options that other calls have too, under the same names.
 bsgemm_options common_options(const bsgemm_attention_options& options) {
   return {.size = sizeof(bsgemm_options),
@@ -80,7 +100,7 @@ bsgemm_options common_options(const bsgemm_attention_options& options) {
           .kernel_hint = options.kernel_hint};
 }
 
-/// The arguments of either pass, checked and normalised.
+/// The arguments of either pass or of a selection, checked and normalised.
 class AttentionCall {
  public:
   explicit AttentionCall(const Inputs& inputs)
@@ -105,6 +125,9 @@ class AttentionCall {
   }
 
   AttentionBackward backward(const Results& results, const Gradients& gradients) {
+    if (options_.page_table != nullptr) {
+      fail(BSGEMM_UNSUPPORTED, "options.page_table is set; expected it unset, as a paged cache has no backward pass");
+    }
     const DType dtype = problem_.q.dtype;
     const Shape lse_shape = out_shape().leading(1);
     problem_.out = head_view(call_.input("out", results.out, dtype), out_shape());
@@ -124,6 +147,25 @@ class AttentionCall {
     return backward;
   }
 
+  Selection selection(const bsgemm_tensor* given_indices, const bsgemm_tensor* counts, const bsgemm_selection* rule) {
+    if (problem_.pattern.form != PatternForm::kNone) {
+      fail(BSGEMM_INVALID, options_.mask != nullptr ? "options.mask" : "options.indices",
+           " is set; expected no pattern, as this function makes one");
+    }
+    const Operand& indices = call_.output("indices", given_indices, kIntegerTypes);
+    Selection selection = read_selection(rule);
+    selection.attention = problem_;
+    selection.heads = indices.shape[2] == problem_.kv_heads && problem_.heads != 0 ? problem_.kv_heads : problem_.heads;
+    selection.most = indices.shape[0];
+    selection.keeps_first = options_.causal != 0;
+    const Shape shape{4, {selection.most, problem_.query_blocks(), selection.heads, problem_.batch}};
+    selection.indices = head_view(indices, shape);
+    if (counts != nullptr) {
+      selection.counts = head_view(call_.output("counts", counts, kIntegerTypes), shape.leading(1));
+    }
+    return selection;
+  }
+
   template <typename Problem>
   void run(const Problem& problem) {
     call_.read_workspace();
@@ -140,6 +182,8 @@ class AttentionCall {
     return {4, {cols, problem_.queries, problem_.heads, problem_.batch}};
   }
   [[nodiscard]] Shape k_shape(int64_t cols) const {
+    if (options_.page_table != nullptr)
+      return {4, {cols, problem_.table.size, problem_.kv_heads, problem_.table.pages}};
     return {4, {cols, problem_.keys, problem_.kv_heads, problem_.batch}};
   }
   [[nodiscard]] Shape out_shape() const { return q_shape(problem_.value_size); }
@@ -167,6 +211,7 @@ class AttentionCall {
                 .head_size = q.shape[0],
                 .value_size = v.shape[0],
                 .q = head_view(q, 2)};
+    if (options_.page_table != nullptr) read_page_table(k);
     problem_.k = head_view(k, k_shape(problem_.head_size));
     problem_.v = head_view(v, k_shape(problem_.value_size));
     if (problem_.heads != 0 && (problem_.kv_heads == 0 || problem_.heads % problem_.kv_heads != 0)) {
@@ -177,6 +222,22 @@ class AttentionCall {
         scores >= kMostScores) {
       fail(BSGEMM_INVALID, "q.shape is ", q.shape, " and k.shape is ", k.shape, "; expected fewer than 2^62 scores");
     }
+  }
+
+  void read_page_table(const Operand& k) {
+    const Operand& table = call_.input("options.page_table", options_.page_table, kIntegerTypes);
+    check_shape(table, {2, {table.shape[0], problem_.batch}});
+    problem_.keys = table.shape[0] * k.shape[1];
+    if (problem_.keys > kMaxExtent) {
+      fail(BSGEMM_INVALID, table.name, ".shape is ", table.shape, " with pages of ", k.shape[1],
+           " keys; expected fewer than 2^31 keys in a batch entry");
+    }
+    if (!backend_.reads_pages()) fail(BSGEMM_UNSUPPORTED, table.name, " is set, but this device reads no paged cache");
+    problem_.table = {
+        .size = k.shape[1],
+        .pages = k.shape[3],
+        .entries = {
+            .data = table.data, .dtype = table.dtype, .batch_stride = table.stride(1), .col_stride = table.stride(0)}};
   }
 
   /// Checks the dimensions outside a pattern's `inner` ones, and widens the pattern to them.
@@ -280,5 +341,24 @@ bsgemm_status bsgemm_query_attention_backward(const bsgemm_tensor* dout, const b
     check_size(info, "info");
     AttentionCall call({q, k, v, options});
     write_info(info, call.describe(call.backward({out, lse}, {dout, dlse, dq, dk, dv})));
+  });
+}
+
+bsgemm_status bsgemm_select_blocks(const bsgemm_tensor* q, const bsgemm_tensor* k, const bsgemm_tensor* indices,
+                                   const bsgemm_tensor* counts, const bsgemm_selection* selection,
+                                   const bsgemm_attention_options* options) {
+  return guard(__func__, [&] {
+    AttentionCall call({q, k, k, options});
+    call.run(call.selection(indices, counts, selection));
+  });
+}
+
+bsgemm_status bsgemm_query_select_blocks(const bsgemm_tensor* q, const bsgemm_tensor* k, const bsgemm_tensor* indices,
+                                         const bsgemm_tensor* counts, const bsgemm_selection* selection,
+                                         const bsgemm_attention_options* options, bsgemm_call_info* info) {
+  return guard(__func__, [&] {
+    check_size(info, "info");
+    AttentionCall call({q, k, k, options});
+    write_info(info, call.describe(call.selection(indices, counts, selection)));
   });
 }

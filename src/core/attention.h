@@ -23,7 +23,14 @@ struct HeadView {
   [[nodiscard]] BSGEMM_PORTABLE int64_t integer(int64_t at) const {
     return dtype == DType::kI64 ? static_cast<const int64_t*>(data)[at] : static_cast<const int32_t*>(data)[at];
   }
-  /// The same, clamped to [0, most].
+  BSGEMM_PORTABLE void set_integer(int64_t at, int64_t value) const {
+    if (dtype == DType::kI64) {
+      static_cast<int64_t*>(data)[at] = value;
+    } else {
+      static_cast<int32_t*>(data)[at] = static_cast<int32_t>(value);
+    }
+  }
+  /// integer(), clamped to [0, most].
   [[nodiscard]] BSGEMM_PORTABLE int64_t clamped(int64_t at, int64_t most) const {
     const int64_t value = integer(at);
     if (value < 0) return 0;
@@ -51,6 +58,22 @@ struct BlockLists {
 /// The half-open range [first, last), which is empty if first >= last.
 struct Range {
   int64_t first = 0, last = 0;
+
+  [[nodiscard]] BSGEMM_PORTABLE bool contains(int64_t index) const { return first <= index && index < last; }
+};
+
+/// A paged cache, whose k and v are [pages, kv_heads, page size, cols].
+struct PageTable {
+  int64_t size = 0;   ///< The keys in a page; 0 if the cache is not paged.
+  int64_t pages = 0;  ///< In k and v.
+  HeadView entries;   ///< [batch, keys / size] of integers, along `batch_stride` and `col_stride`; any values.
+};
+
+/// Where a key lies in k and v.
+struct KeyPlace {
+  int64_t page;  ///< The index of their first dimension, or -1 if the table names no page, which hides the key.
+  int64_t row;
+  int64_t run;  ///< How many keys lie together from this one on.
 };
 
 /// out = softmax(scale * q k^T, masked) v.
@@ -70,6 +93,7 @@ struct Attention {
   /// at those upper bounds they hide nothing. Causal attention has an `after` of 0.
   int64_t before = 0, after = 0;
   HeadView lengths;  ///< Optional: [batch] of integers, along `batch_stride`.
+  PageTable table;   ///< Never in a backward pass.
 
   /// The query heads that share a head of k and v.
   [[nodiscard]] BSGEMM_PORTABLE int64_t group() const { return heads / kv_heads; }
@@ -81,6 +105,12 @@ struct Attention {
   /// How many keys of a batch entry are valid.
   [[nodiscard]] BSGEMM_PORTABLE int64_t length(int64_t entry) const {
     return lengths.data == nullptr ? keys : lengths.clamped(entry * lengths.batch_stride, keys);
+  }
+
+  [[nodiscard]] BSGEMM_PORTABLE KeyPlace place_of(int64_t entry, int64_t key) const {
+    if (table.size == 0) return {entry, key, keys - key};
+    const int64_t page = table.entries.integer(table.entries.offset(entry, 0, 0, key / table.size));
+    return {page >= 0 && page < table.pages ? page : -1, key % table.size, table.size - key % table.size};
   }
 
   /// The key block that place `slot` < pattern.count() of a row names, or -1. Several places may name one block.

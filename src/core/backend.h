@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/pattern.h"
 #include "core/problem.h"
+#include "core/selection.h"
 
 namespace bsgemm {
 
@@ -107,6 +108,15 @@ class Backend {
                    const Execution& /*execution*/) const {
     refuse_attention();
   }
+  [[nodiscard]] virtual CallInfo describe(const Selection& /*selection*/, const Preferences& /*preferences*/) const {
+    refuse_attention();
+  }
+  virtual void run(const Selection& /*selection*/, const Preferences& /*preferences*/,
+                   const Execution& /*execution*/) const {
+    refuse_attention();
+  }
+  /// Whether its kernels follow Attention::table.
+  [[nodiscard]] virtual bool reads_pages() const { return false; }
 
  private:
   [[noreturn]] static void refuse_attention() { fail(BSGEMM_UNSUPPORTED, "this device has no attention kernels"); }

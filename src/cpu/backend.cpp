@@ -115,6 +115,13 @@ class CpuBackend final : public Backend {
            const Execution& execution) const override {
     run_attention_backward(backward, choose_instruction_set(preferences.kernel_hint), execution.threads);
   }
+  [[nodiscard]] CallInfo describe(const Selection& /*selection*/, const Preferences& preferences) const override {
+    return named({}, choose_instruction_set(preferences.kernel_hint));
+  }
+  void run(const Selection& selection, const Preferences& preferences, const Execution& execution) const override {
+    run_selection(selection, choose_instruction_set(preferences.kernel_hint), execution.threads);
+  }
+  [[nodiscard]] bool reads_pages() const override { return true; }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {
     differentiate_activation(gradient, execution.threads);

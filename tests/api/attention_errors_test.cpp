@@ -143,6 +143,22 @@ BACKEND_TEST("attention refuses outputs that overlap, and a small workspace", "[
   });
 }
 
+BACKEND_TEST("attention refuses a bad page table, and a backward pass with any", "[attention][errors][paged]") {
+  check_refusals(device, paged(kSmall), [](const AttentionCall& call) {
+    AttentionCall bad = call;
+    bsgemm_tensor table = *call.options.page_table;
+    bad.options.page_table = &table;
+    table.shape[0] = 1;
+    expect_refused(bad, {"page_table"});
+    table.shape[0] = 2;
+    table.dtype = BSGEMM_F32;
+    expect_refused(bad, {"page_table"});
+    bad = call;
+    bad.is_backward = true;
+    expect_refused(bad, {"page_table"}, BSGEMM_UNSUPPORTED);
+  });
+}
+
 BACKEND_TEST("attention refuses a head size above 256, and heads that do not divide", "[attention][errors]") {
   Tensor wide(device, BSGEMM_F32, {1, 1, 2, 257}), out(device, BSGEMM_F32, {1, 1, 2, 257});
   expect_refusal(bsgemm_attention(wide.view(), wide.view(), wide.view(), out.view(), nullptr, nullptr), "q",

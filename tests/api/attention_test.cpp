@@ -236,6 +236,25 @@ BACKEND_TEST("random attention of usual sizes agrees with the reference", "[atte
   check_seeds(device, random_usual_attention_case, 2000, device == BSGEMM_CPU ? 60 : 400);
 }
 
+BACKEND_TEST("decoding from a paged cache", "[attention][paged]") {
+  AttentionCases cases;
+  for (const int64_t page_size : {16, 64, 256}) {
+    AttentionCase test{.batch = 3, .group = 4, .queries = 1, .keys = 2560, .form = Form::kCounted, .density = 0.2};
+    test.pattern_heads = PatternHeads::kOfKeys;
+    test.lengths = {2560, 1, 1111};
+    test.page_size = page_size;
+    test.tokens_before_heads = test.causal = page_size != 64;
+    test.backward = false;
+    cases.push_back(test);
+  }
+  expect_correct_at_scale(device, cases);
+}
+
+BACKEND_TEST("random attention on a paged cache", "[attention][paged][properties]") {
+  check_seeds(device, [](uint64_t seed) { return paged(random_attention_case(seed)); }, 3000, 60);
+  check_seeds(device, [](uint64_t seed) { return paged(random_usual_attention_case(seed)); }, 4000, 30);
+}
+
 GPU_TEST("a small sample of each attention kernel", "[attention][sample]") {
   // With enough keys for a CTA to go round its ring.
   AttentionCases cases = for_each_kernel(

@@ -84,7 +84,12 @@ class AttentionOptions(ctypes.Structure):
         ("window_before", c_int64),
         ("window_after", c_int64),
         ("kernel_hint", c_char_p),
+        ("page_table", POINTER(View)),
     )
+
+
+class Selection(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("density", c_double), ("mass", c_double), ("local", c_int64))
 
 
 class CallInfo(ctypes.Structure):

@@ -20,7 +20,7 @@ def parser_with_library(description: str | None) -> argparse.ArgumentParser:
 def add_selection(parser: argparse.ArgumentParser, default_suites: list[str]) -> None:
     suites = [*SUITES, *TRIAL_SUITES, *attention.SUITES]
     parser.add_argument("--suites", "--suite", nargs="+", choices=suites, default=default_suites, help="%(default)s")
-    products = [*SHORT_NAMES, *SHORT_NAMES.values(), attention.BACKWARD, *HELPERS]
+    products = [*SHORT_NAMES, *SHORT_NAMES.values(), attention.BACKWARD, attention.SELECT, *HELPERS]
     parser.add_argument("--products", nargs="+", choices=products)
     parser.add_argument("--blocks", nargs="+", type=int, help="block heights")
     parser.add_argument("--densities", nargs="+", type=float)

@@ -297,6 +297,24 @@ Base.@kwdef struct bsgemm_attention_options
     window_after::Int64 = 0
     "As in bsgemm_plan_desc."
     kernel_hint::Ptr{Cchar} = C_NULL
+    """
+    Integers `[B, n]`, for a paged cache, which has no backward pass. k and v are then `[pages, Hkv, P, ...]`, Lk is
+    n * P, and key j of batch entry b is row j % P of page `page_table[b, j / P]`. An entry that names no page hides
+    its keys.
+    """
+    page_table::Ptr{bsgemm_tensor} = C_NULL
+end
+
+"How many key blocks bsgemm_select_blocks() keeps. Set `density` or `mass`; with neither, the density is 0.25."
+Base.@kwdef struct bsgemm_selection
+    "`sizeof(bsgemm_selection)`."
+    size::Csize_t = sizeof(bsgemm_selection)
+    "Up to 1: this share of the key blocks that a query block may see, rounded up."
+    density::Cdouble = 0
+    "Up to 1: the fewest that hold this share of its estimated attention."
+    mass::Cdouble = 0
+    "Blocks within this many keys of its positions are always kept."
+    local::Int64 = 0
 end
 
 "What a call would run. Zero it and set `size`; the library fills in the rest."
@@ -651,6 +669,40 @@ function bsgemm_query_attention_backward(dout, dlse, q, k, v, out, lse, dq, dk, 
         dq::Ptr{bsgemm_tensor},
         dk::Ptr{bsgemm_tensor},
         dv::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_attention_options},
+        info::Ptr{bsgemm_call_info},
+    )::bsgemm_status
+end
+
+"""
+Chooses each query block's key blocks, for an attention call with the same q, k and options, which hold no pattern.
+
+The attention that a key block gets is estimated as its number of keys times exp(scale * mean query . mean key),
+leaving out the keys past the last that the query block sees. The blocks at its own positions are always kept, and
+with `causal` the first; the rest go by their estimates, the later of equals first. `selection` may be NULL.
+
+indices receives integers `[B, H, query blocks, most]`: at most `most` blocks in ascending order, then -1. H is Hq,
+or Hkv to pool each group's queries into one list. Unless it is NULL, counts receives `[B, H, query blocks]`.
+"""
+function bsgemm_select_blocks(q, k, indices, counts, selection, options)
+    @ccall libbsgemm.bsgemm_select_blocks(
+        q::Ptr{bsgemm_tensor},
+        k::Ptr{bsgemm_tensor},
+        indices::Ptr{bsgemm_tensor},
+        counts::Ptr{bsgemm_tensor},
+        selection::Ptr{bsgemm_selection},
+        options::Ptr{bsgemm_attention_options},
+    )::bsgemm_status
+end
+
+"As bsgemm_query_product(), for bsgemm_select_blocks()."
+function bsgemm_query_select_blocks(q, k, indices, counts, selection, options, info)
+    @ccall libbsgemm.bsgemm_query_select_blocks(
+        q::Ptr{bsgemm_tensor},
+        k::Ptr{bsgemm_tensor},
+        indices::Ptr{bsgemm_tensor},
+        counts::Ptr{bsgemm_tensor},
+        selection::Ptr{bsgemm_selection},
         options::Ptr{bsgemm_attention_options},
         info::Ptr{bsgemm_call_info},
     )::bsgemm_status

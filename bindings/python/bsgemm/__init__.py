@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 
 from bsgemm import masks, raw
-from bsgemm._attention import attention, attention_backward
+from bsgemm._attention import attention, attention_backward, select_blocks
 from bsgemm._call_info import CallInfo
 from bsgemm._checkpoint import Checkpoint, Layer
 from bsgemm._dense import addmm, chain, matmul, query
@@ -43,6 +43,7 @@ __all__ = [
     "matmul",
     "query",
     "raw",
+    "select_blocks",
     "to_scipy",
 ]
 

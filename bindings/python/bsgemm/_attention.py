@@ -1,9 +1,10 @@
-"""Block-sparse softmax attention and its backward pass."""
+"""Block-sparse softmax attention, its backward pass, and the choice of its blocks."""
 
 import operator
 from typing import Any, TypeAlias
 
 from bsgemm import _raw
+from bsgemm._block_lists import read_count, read_rule
 from bsgemm._call import Call, Scalar, Stream
 from bsgemm._call_info import CallInfo, describe
 from bsgemm._codes import PATTERN_DTYPES, compute_code, dtype_name
@@ -42,6 +43,7 @@ class AttentionCall(Call):
         indices: Array | None,
         counts: Array | None,
         lengths: Array | None,
+        page_table: Array | None,
         block: Pair,
         scale: Scalar | None,
         causal: bool,
@@ -58,6 +60,7 @@ class AttentionCall(Call):
             None if indices is None else self._pattern("indices", indices, _INTEGERS),
             None if counts is None else self._pattern("counts", counts, _INTEGERS),
             None if lengths is None else self._pattern("lengths", lengths, _INTEGERS),
+            None if page_table is None else self._pattern("page_table", page_table, _INTEGERS),
             *block,
             1 if causal else 0,
             *window,
@@ -102,6 +105,7 @@ class _Attention:
         causal: bool = False,
         window: Window | None = None,
         lengths: Array | None = None,
+        page_table: Array | None = None,
         return_lse: bool = False,
         out: Array | None = None,
         lse: Array | None = None,
@@ -128,14 +132,16 @@ class _Attention:
             causal: Hides the keys past a query's position, which for query i is i + length - Lq.
             window: (before, after), the keys that a query sees on each side of its position; None or -1 is no limit.
             lengths: Integers [B]: the valid keys of each batch entry.
+            page_table: Integers [B, n], for a paged cache. k and v are then [pages, Hkv, P, ...], and key j of entry b
+                is row j % P of page page_table[b, j // P]. An entry that names no page hides its keys.
             return_lse: Also returns the log-sum-exp of each query's scores, [B, Hq, Lq] in float32 (float64 for
                 float64), which `attention_backward` needs.
             out: Receives the result.
             lse: Receives the log-sum-exp.
         """
         call = _start(q, kernel_hint, workspace, stream, threads)
-        sides = block_sides(block)
-        options = call.attention_options(mask, indices, counts, lengths, sides, scale, causal, window_sides(window))
+        settings = block_sides(block), scale, causal, window_sides(window)
+        options = call.attention_options(mask, indices, counts, lengths, page_table, *settings)
         operands = call.first, call.view("k", k), call.view("v", v)
         dtype, rows = _raw.bsgemm_tensor_dtype_get(call.first), _raw.shape_of(call.first)[:-1]
         out, out_view = call.result("out", out, rows + _raw.shape_of(operands[2])[-1:], dtype)
@@ -179,8 +185,8 @@ class _Attention:
             dq: Receives q's gradient; `dk` and `dv` likewise.
         """
         call = _start(q, kernel_hint, workspace, stream, threads)
-        sides = block_sides(block)
-        options = call.attention_options(mask, indices, counts, lengths, sides, scale, causal, window_sides(window))
+        settings = block_sides(block), scale, causal, window_sides(window)
+        options = call.attention_options(mask, indices, counts, lengths, None, *settings)
         upstream = call.view("dout", dout), None if dlse is None else call.view("dlse", dlse)
         operands = call.first, call.view("k", k), call.view("v", v)
         saved = call.view("out", out), call.view("lse", lse)
@@ -188,6 +194,58 @@ class _Attention:
         wanted = zip(("dq", "dk", "dv"), (dq, dk, dv), map(_raw.shape_of, operands), strict=True)
         gradients, views = zip(*(call.result(*each, dtype) for each in wanted), strict=True)
         return self._finish("attention_backward", call, gradients, *upstream, *operands, *saved, *views, options)
+
+    def select_blocks(
+        self,
+        q: Array,
+        k: Array,
+        block: int | Pair = 64,
+        density: float | None = None,
+        causal: bool = False,
+        *,
+        mass: float | None = None,
+        local: int = 0,
+        most: int | None = None,
+        per_group: bool = False,
+        scale: Scalar | None = None,
+        window: Window | None = None,
+        lengths: Array | None = None,
+        page_table: Array | None = None,
+        kernel_hint: str | None = None,
+        workspace: Array | None = None,
+        stream: Stream = None,
+        threads: int | None = None,
+    ) -> Any:
+        """Returns int32 (indices, counts) for `attention`: each query block's best key blocks, by their mean q and k.
+
+        The blocks at a query block's own positions are always kept, and with `causal` the first. No choice depends on
+        keys past the last that its block sees. Each list is in ascending order, and is filled up with -1. The arguments
+        that `attention` has too should be the same in both calls.
+
+        Args:
+            density: The share to keep of the key blocks that a query block may see, rounded up; 0.25 by default.
+            mass: In place of `density`, keeps the fewest blocks that hold this share of the estimated attention.
+            local: Also always keeps the blocks within this many keys of a query block's positions.
+            most: The most blocks in a list, which bounds the memory that `mass` takes.
+            per_group: Makes one list for the query heads that share a head of k, which then load each block once.
+        """
+        call, rule = _start(q, kernel_hint, workspace, stream, threads), read_rule(density, mass, local)
+        sides = block_sides(block)
+        options = call.attention_options(
+            None, None, None, lengths, page_table, sides, scale, causal, window_sides(window)
+        )
+        k_view = call.view("k", k)
+        # The library names an operand that has not four dimensions.
+        batch, heads, queries, _ = (1, 1, 1, 1, *_raw.shape_of(call.first))[-4:]
+        _, kv_heads, keys, _ = (1, 1, 1, 1, *_raw.shape_of(k_view))[-4:]
+        if page_table is not None:
+            keys *= (1, *_raw.shape_of(call.view("page_table", page_table, any_type=True)))[-1]
+        rows = batch, kv_heads if per_group else heads, -(-queries // sides[0])
+        width = rule.longest_list(queries, keys, sides, causal) if most is None else read_count(most, "most")
+        lists, views = zip(
+            *(call.output(None, shape, _raw.BSGEMM_I32, None) for shape in ((*rows, width), rows)), strict=True
+        )
+        return self._finish("select_blocks", call, lists, call.first, k_view, *views, rule.struct(), options)
 
     def _finish(self, function: str, call: Call, results: object, *arguments: object) -> Any:
         call.finish(getattr(_raw, f"bsgemm_{function}")(*arguments))
@@ -201,3 +259,4 @@ class AttentionQuery(_Attention):
 
 _functions = _Attention()
 attention, attention_backward = _functions.attention, _functions.attention_backward
+select_blocks = _functions.select_blocks

@@ -141,12 +141,12 @@ _products = _Products()
 matmul, addmm, chain = _products.matmul, _products.addmm, _products.chain
 _QUERIED = {
     **dict.fromkeys(("matmul", "addmm", "chain"), _Query()),
-    **dict.fromkeys(("attention", "attention_backward"), AttentionQuery()),
+    **dict.fromkeys(("attention", "attention_backward", "select_blocks"), AttentionQuery()),
 }
 
 
 def query(product: str, *arguments: Any, **options: Any) -> CallInfo:
-    """Checks and describes a call of "matmul", "addmm", "chain", "attention" or "attention_backward", and runs nothing."""
+    """Checks and describes a call of the function named, such as "matmul", "chain" or "attention", and runs nothing."""
     if product not in _QUERIED:
         raise ValueError(f"product is {product!r}; expected one of {', '.join(_QUERIED)}")
     info: CallInfo = getattr(_QUERIED[product], product)(*arguments, **options)

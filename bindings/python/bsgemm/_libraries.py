@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsgemm import _raw
-from bsgemm._codes import DTYPE_NAMES, DTYPES, PATTERN_DTYPES, dtype_name
+from bsgemm._codes import DTYPE_NAMES, DTYPES, PATTERN_DTYPES, dtype_name, name_of
 from bsgemm._devices import CPU, CUDA
 from bsgemm._streams import PER_THREAD, ForeignStream
 
@@ -20,6 +20,7 @@ Array: TypeAlias = Any
 View: TypeAlias = Any
 """A bsgemm_tensor."""
 
+_ALL_DTYPES = DTYPES | PATTERN_DTYPES
 _DLPACK_GPUS = (2, 13)  # CUDA, and its managed memory.
 _DLPACK_LEGACY_STREAM = 1
 _READ_ONLY = "memory is read-only; expected a writable output"
@@ -30,7 +31,7 @@ class _TypeCodes(dict[object, int]):
 
     def __missing__(self, dtype: object) -> int:
         name = dtype_name(dtype)
-        self[dtype] = code = _raw.BYTES if name == "uint8" else (DTYPES | PATTERN_DTYPES).get(name, 0)
+        self[dtype] = code = _raw.BYTES if name == "uint8" else _ALL_DTYPES.get(name, 0)
         return code
 
 
@@ -39,8 +40,8 @@ _type_codes = _TypeCodes()
 
 @functools.cache
 def numpy_dtype(code: int) -> np.dtype[Any]:
-    if DTYPE_NAMES[code] != "bfloat16":
-        return np.dtype(DTYPE_NAMES[code])
+    if (name := name_of(code, _ALL_DTYPES)) != "bfloat16":
+        return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
@@ -108,7 +109,7 @@ class _Torch(Library):
     def __init__(self) -> None:
         torch: Any = sys.modules["torch"]
         self._torch = torch
-        self._dtypes = {code: getattr(torch, name) for name, code in DTYPES.items()}
+        self._dtypes = {code: getattr(torch, name) for name, code in _ALL_DTYPES.items()}
         # What PyTorch's own compiled code allocates with, where it exists; `torch.empty` takes 2 us longer.
         compiled = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
         self._allocate_on_cpu = getattr(compiled, "_empty_strided_cpu", None)

@@ -11,6 +11,7 @@
 %extend bsgemm_scalar { %nothread; }
 %extend bsgemm_options { %nothread; }
 %extend bsgemm_attention_options { %nothread; }
+%extend bsgemm_selection { %nothread; }
 %extend bsgemm_call_info { %nothread; }
 
 #define SWIGWORDSIZE64  // int64_t is long.
@@ -57,6 +58,7 @@
 SIZED(bsgemm_plan_desc)
 SIZED(bsgemm_options)
 SIZED(bsgemm_attention_options)
+SIZED(bsgemm_selection)
 SIZED(bsgemm_call_info)
 SIZED(bsgemm_device_info)
 SIZED(bsgemm_layer)
@@ -79,7 +81,8 @@ int is_contiguous_vector(const struct bsgemm_tensor* view);
 void fill_attention_options(struct bsgemm_attention_options* options, const struct bsgemm_options* common,
                             const struct bsgemm_tensor* mask, const struct bsgemm_tensor* indices,
                             const struct bsgemm_tensor* counts, const struct bsgemm_tensor* lengths,
-                            int32_t block_queries, int32_t block_keys, int32_t causal, int64_t before, int64_t after);
+                            const struct bsgemm_tensor* page_table, int32_t block_queries, int32_t block_keys,
+                            int32_t causal, int64_t before, int64_t after);
 %constant int32_t BYTES = kBytes;
 %exception;
 %clearnothread;

@@ -100,3 +100,61 @@ def test_refusals(kind, options, error, message):
     with pytest.raises(error, match=message):
         bsgemm.attention(*kind.arrays(Q, K, V), out=out, **{"block": BLOCK} | options)
     assert (host(out) == 7).all()
+
+
+def test_a_paged_cache(kind):
+    table = np.random.default_rng(0).permutation(10).reshape(2, 5)
+    pools = (each.reshape(2, 2, 5, 20, 64).swapaxes(1, 2).reshape(10, 2, 20, 64) for each in (K, V))
+    q, *pools = kind.arrays(Q, *(pool[table.ravel().argsort()] for pool in pools))
+    paging = {"block": BLOCK, "page_table": kind.array(table, "int32")}
+    out = bsgemm.attention(q, *pools, kind.array(MASK, "bool"), **paging)
+    assert_near([out], [Dense(Q, K, V, MASK, block=BLOCK).out])
+    expected = map(host, bsgemm.select_blocks(q, kind.array(K), BLOCK, 0.75))
+    assert_near(bsgemm.select_blocks(q, pools[0], density=0.75, **paging), expected)
+
+
+@pytest.mark.parametrize("rule", [{"density": 0.2}, {"mass": 0.9}], ids=str)
+def test_a_choice_finds_the_keys_that_matter(kind, rule):
+    q, k = normal(1, 2, 320, 16) / 8 + 2, normal(1, 1, 320, 16)
+    k[:, :, 96:128] += 2
+    indices, counts = bsgemm.select_blocks(*kind.arrays(q, k), 32, **rule)
+    assert isinstance(indices, kind.result_type)
+    for row in range(10):
+        assert {3, row} <= set(host(indices)[0, 1, row]) and host(counts)[0, 1, row] <= 2
+
+
+@pytest.mark.parametrize("rule", [{"density": 0.3}, {"mass": 0.7}], ids=str)
+@pytest.mark.parametrize(("block", "kept"), [((32, 32), 320), ((1, 16), 327)])
+def test_no_choice_depends_on_later_tokens(kind, rule, block, kept):
+    q, k = 8 * normal(1, 2, 500, 16), normal(1, 1, 500, 16)
+    whole, start = (
+        bsgemm.select_blocks(*kind.arrays(q[:, :, :end], k[:, :, :end]), block, causal=True, most=32, **rule)
+        for end in (500, kept)
+    )
+    assert_near(start, [host(each)[:, :, : kept // block[0]] for each in whole])
+
+
+def test_the_default_width_cuts_no_list():
+    generator = np.random.default_rng(0)
+    for _ in range(300):
+        queries, keys, length, down, across = generator.integers(1, (60, 200, 200, 40, 40)).tolist()
+        operands = normal(1, 1, queries, 2), normal(1, 1, keys, 2), (down, across), generator.choice([0.01, 0.1, 0.5])
+        options = {"causal": keys % 2, "local": generator.choice([0, 1, 30]), "lengths": np.array([length])}
+        counts = (bsgemm.select_blocks(*operands, most=most, **options)[1] for most in (None, keys))
+        np.testing.assert_array_equal(*counts)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"density": 0}, "density is 0"),
+        ({"mass": 95}, "mass is 95"),
+        ({"density": 0.5, "mass": 0.5}, "both set"),
+        ({"local": -1}, "local is -1"),
+        ({"most": -1}, "most is -1"),
+        ({"k": K[0]}, "k.shape"),
+    ],
+)
+def test_refused_choices(options, message):
+    with pytest.raises(ValueError, match=message):
+        bsgemm.select_blocks(**{"q": Q, "k": K} | options)

@@ -1,4 +1,4 @@
-// Block-sparse softmax attention and its backward pass.
+// Block-sparse softmax attention, its backward pass, and the choice of its blocks.
 #pragma once
 
 #include "core/backend.h"
@@ -9,5 +9,6 @@ namespace bsgemm::cpu {
 CallInfo describe_attention(const Attention& attention);
 void run_attention(const Attention& attention, const InstructionSet& set, int threads);
 void run_attention_backward(const AttentionBackward& backward, const InstructionSet& set, int threads);
+void run_selection(const Selection& selection, const InstructionSet& set, int threads);
 
 }  // namespace bsgemm::cpu

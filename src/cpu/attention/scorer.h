@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "cpu/attention/cache.h"
 #include "cpu/attention/tiling.h"
 #include "cpu/parts/scratch.h"
 
@@ -13,12 +14,6 @@ namespace bsgemm::cpu {
 
 template <typename Real>
 inline constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
-
-/// One head of a view, from `row` on.
-inline Tile rows_of(const HeadView& view, int64_t entry, int64_t head, int64_t row) {
-  const Tile first{static_cast<std::byte*>(view.data), view.dtype, view.row_stride, view.col_stride};
-  return first.moved(view.offset(entry, head, row));
-}
 
 /// Matrices over a tile's queries are kept transposed, so that each query has a lane.
 template <typename Real>
@@ -103,11 +98,12 @@ class Scorer {
 
   void gather(const HeadView& view, int64_t cols, const KeyChunk& chunk, const Scratch<Real>& to) const {
     int64_t row = 0;
-    for (const auto [first, last] : chunk.runs) {
-      copy(rows_of(view, tile_.entry, tile_.heads.first / attention_.group(), first), to.tile().at(row, 0),
-           {last - first, cols}, set_);
-      row += last - first;
-    }
+    const auto append = [&](const Tile& rows, int64_t count) {
+      copy(rows, to.tile().at(row, 0), {count, cols}, set_);
+      row += count;
+    };
+    const int64_t head = tile_.heads.first / attention_.group();
+    for (const Range run : chunk.runs) for_each_stored_run(attention_, view, tile_.entry, head, run, append);
   }
 
   void hide_keys(const KeyChunk& chunk) {

@@ -46,6 +46,7 @@ KeyWalker::KeyWalker(Arena& arena, const Attention& attention)
 
 void KeyWalker::start(const QueryTile& tile, Range wanted) {
   const Range seen = attention_.keys_seen(tile.rows, attention_.length(tile.entry));
+  entry_ = tile.entry;
   left_ = {std::max(seen.first, wanted.first), std::min(seen.last, wanted.last)};
   if (left_.first < left_.last) mark_blocks(tile);
 }
@@ -64,16 +65,20 @@ void KeyWalker::mark_blocks(const QueryTile& tile) {
 KeyChunk KeyWalker::next() {
   size_t runs = 0;
   int64_t keys = 0;
-  for (int64_t block = left_.first / attention_.block_k; left_.first < left_.last && keys < KeyChunk::kMostKeys;
-       block++) {
-    int64_t end = std::min((block + 1) * attention_.block_k, left_.last);
+  for (int64_t block = left_.first / attention_.block_k; left_.first < left_.last && keys < KeyChunk::kMostKeys;) {
+    const int64_t block_end = (block + 1) * attention_.block_k;
+    int64_t end = std::min(block_end, left_.last);
     if (present_[block]) {
-      end = std::min(end, left_.first + KeyChunk::kMostKeys - keys);
-      if (runs == 0 || runs_[runs - 1].last != left_.first) runs_[runs++].first = left_.first;
-      runs_[runs - 1].last = end;
-      keys += end - left_.first;
+      const KeyPlace place = attention_.place_of(entry_, left_.first);
+      end = std::min({end, left_.first + place.run, left_.first + KeyChunk::kMostKeys - keys});
+      if (place.page >= 0) {
+        if (runs == 0 || runs_[runs - 1].last != left_.first) runs_[runs++].first = left_.first;
+        runs_[runs - 1].last = end;
+        keys += end - left_.first;
+      }
     }
     left_.first = end;
+    if (end == block_end) block++;
   }
   return {std::span(runs_).first(runs), keys};
 }

@@ -60,6 +60,7 @@ class KeyWalker {
 
   const Attention& attention_;
   bool* present_;  ///< For each key block.
+  int64_t entry_ = 0;
   Range left_;
   std::array<Range, KeyChunk::kMostKeys> runs_{};
 };

@@ -1,6 +1,7 @@
 #include "harness/attention_case.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "harness/text.h"
 
@@ -61,6 +62,23 @@ void draw_options(AttentionCase& test, Random& random) {
 
 }  // namespace
 
+double AttentionCase::scale_or_default() const {
+  return scale.value_or(1 / std::sqrt(static_cast<double>(std::max<int64_t>(head_size, 1))));
+}
+
+bool AttentionCase::hides(int64_t key, int64_t position) const {
+  const auto [before, after] = window.value_or(Sides{BSGEMM_UNLIMITED, BSGEMM_UNLIMITED});
+  return (causal && key > position) || (before != BSGEMM_UNLIMITED && key < position - before) ||
+         (after != BSGEMM_UNLIMITED && key > position + after);
+}
+
+Shape AttentionCase::clamped(const Values& given) const {
+  Shape valid(static_cast<size_t>(batch), keys);
+  std::ranges::transform(given, valid.begin(),
+                         [&](double length) { return std::clamp(static_cast<int64_t>(length), {0}, keys); });
+  return valid;
+}
+
 std::string AttentionCase::describe() const {
   constexpr const char* kLists[] = {" random", " even", " band", " skewed"};
   constexpr const char* kUnseen[] = {"", " NaN-where-unseen", " NaN-where-unseen-by-first-head"};
@@ -71,7 +89,7 @@ std::string AttentionCase::describe() const {
               junk ? " junk" : "", causal ? " causal" : "",
               window ? text(" window=", window->rows, ',', window->cols) : "", given,
               scale ? text(" scale=", *scale) : "", " q_size=", q_size, kUnseen[static_cast<size_t>(unseen)],
-              hint.empty() ? "" : " hint=", hint, unless_zero("threads", threads));
+              hint.empty() ? "" : " hint=", hint, unless_zero("page_size", page_size), unless_zero("threads", threads));
 }
 
 AttentionCase random_attention_case(uint64_t seed) {
@@ -101,6 +119,13 @@ AttentionCase random_usual_attention_case(uint64_t seed) {
   draw_pattern(test, random);
   draw_options(test, random);
   test.layout = random.pick({Layout::kContiguous, Layout::kRows});
+  return test;
+}
+
+AttentionCase paged(AttentionCase test) {
+  test.page_size = Random(test.seed).pick<int64_t>({1, 5, 16, 16, 32, 64, 64, 128, 256});
+  test.keys = ceil_div(test.keys, test.page_size) * test.page_size;
+  test.backward = false;
   return test;
 }
 

@@ -47,6 +47,7 @@ struct AttentionCase {
   bool junk = false;  ///< Indices out of order, repeated and out of range; counts likewise; true as any nonzero byte.
   int32_t integers = BSGEMM_I32;
 
+  int64_t page_size = 0;  ///< If k and v are paged. It divides the keys.
   bool causal = false;
   std::optional<Sides> window;  ///< Before and after.
   Values lengths;
@@ -70,6 +71,11 @@ struct AttentionCase {
   [[nodiscard]] int64_t values() const { return value_size.value_or(head_size); }
   [[nodiscard]] int64_t query_blocks() const { return ceil_div(queries, block.rows); }
   [[nodiscard]] int64_t key_blocks() const { return ceil_div(keys, block.cols); }
+  [[nodiscard]] double scale_or_default() const;
+  /// Whether `causal` or the window hides a key from a query at that position.
+  [[nodiscard]] bool hides(int64_t key, int64_t position) const;
+  /// The valid keys of each batch entry, from lengths that may be none.
+  [[nodiscard]] Shape clamped(const Values& given) const;
   /// What the tensors' descriptions leave out.
   [[nodiscard]] std::string describe() const;
 };
@@ -80,5 +86,7 @@ using AttentionCases = std::vector<AttentionCase>;
 AttentionCase random_attention_case(uint64_t seed);
 /// 16 bits, head sizes and block sides as models have them, and aligned rows: what tensor cores serve.
 AttentionCase random_usual_attention_case(uint64_t seed);
+/// With its cache in pages of a random size, and so with no backward pass.
+AttentionCase paged(AttentionCase test);
 
 }  // namespace api_test

@@ -91,7 +91,7 @@ class Reference {
         inputs_(inputs),
         query_rows_(test.batch * test.heads() * test.queries),
         key_rows_(test.batch * test.kv_heads * test.keys),
-        scale_(test.scale.value_or(1 / std::sqrt(static_cast<double>(std::max<int64_t>(test.head_size, 1))))),
+        scale_(test.scale_or_default()),
         slack_(8 * unit_roundoff(compute_type(test.dtype))),
         q_(inputs.q, query_rows_, test.head_size),
         k_(inputs.k, key_rows_, test.head_size),
@@ -172,15 +172,11 @@ Shape Visibility::keys_of(int64_t row) const {
   const int64_t head = row / test.queries, query = row % test.queries, length = lengths[head / test.heads()];
   const int64_t position = query + length - test.queries;
   const int64_t blocks = ((head * test.query_blocks()) + (query / test.block.rows)) * test.key_blocks();
-  const auto [before, after] = test.window.value_or(Sides{BSGEMM_UNLIMITED, BSGEMM_UNLIMITED});
   Shape keys;
   for (int64_t first = 0; first < length; first += test.block.cols) {
     if (!present[blocks + (first / test.block.cols)]) continue;
     for (int64_t key = first; key < std::min(first + test.block.cols, length); key++) {
-      const bool is_hidden = (test.causal && key > position) ||
-                             (before != BSGEMM_UNLIMITED && key < position - before) ||
-                             (after != BSGEMM_UNLIMITED && key > position + after);
-      if (!is_hidden) keys.push_back(key);
+      if (!test.hides(key, position) && !hidden[(head / test.heads() * test.keys) + key]) keys.push_back(key);
     }
   }
   return keys;

@@ -14,6 +14,7 @@ struct Visibility {
   const AttentionCase& test;
   std::vector<bool> present;  ///< [batch, heads, query blocks, key blocks].
   Shape lengths;              ///< Clamped.
+  std::vector<bool> hidden;   ///< [batch, keys]: those in no page.
 
   /// Of a row of [batch, heads, queries], in ascending order.
   [[nodiscard]] Shape keys_of(int64_t row) const;

@@ -22,6 +22,27 @@ void poison_rows(Tensor& tensor, const std::vector<bool>& is_clean, Values& valu
 
 }  // namespace
 
+bsgemm_attention_options attention_options(const AttentionCase& test, Tensor* lengths, Tensor* scale) {
+  return {.size = sizeof(bsgemm_attention_options),
+          .threads = test.threads,
+          .block_queries = test.block.rows,
+          .block_keys = test.block.cols,
+          .lengths = view_of(lengths),
+          .scale = scalar_option(test.scale, scale, 0),
+          .causal = test.causal ? 1 : 0,
+          .windowed = test.window ? 1 : 0,
+          .window_before = test.window.value_or(Sides{0, 0}).rows,
+          .window_after = test.window.value_or(Sides{0, 0}).cols,
+          .kernel_hint = test.hint.empty() ? nullptr : test.hint.c_str()};
+}
+
+void attach(Workspace& workspace, bsgemm_attention_options& options) {
+  bsgemm_options attached{};
+  workspace.attach(attached);
+  options.workspace = attached.workspace;
+  options.workspace_bytes = attached.workspace_bytes;
+}
+
 bsgemm_status AttentionCall::run(void* stream) const {
   bsgemm_attention_options given = options;
   given.stream = stream;
@@ -36,7 +57,7 @@ bsgemm_status AttentionCall::query(bsgemm_call_info& info) const {
 }
 
 AttentionTrial::AttentionTrial(int32_t device, const AttentionCase& test)
-    : Trial(device, Data::kReals, test.seed), test_(test), pattern_(test_, operands()) {
+    : Trial(device, Data::kReals, test.seed), test_(test), pattern_(test_, operands()), table_(test_, operands()) {
   const Shape queries{test.batch, test.heads(), test.queries}, keys{test.batch, test.kv_heads, test.keys};
   q_ = add("q", Role::kInput, joined(queries, {test.head_size}));
   k_ = add("k", Role::kInput, joined(keys, {test.head_size}));
@@ -76,6 +97,7 @@ Tensor* AttentionTrial::add(const char* name, Role role, const Shape& shape) {
 void AttentionTrial::draw() {
   Random& random = operands().random();
   pattern_.draw(random);
+  table_.draw(random);
   for (Tensor* input : {k_, v_, dout_, dlse_}) {
     if (input != nullptr) input->randomize(Data::kReals, random);
   }
@@ -83,18 +105,18 @@ void AttentionTrial::draw() {
   for (double& value : q) value *= test_.q_size;
   q_->assign(q);
 
-  Visibility visibility{test_, pattern_.present(), Shape(static_cast<size_t>(test_.batch), test_.keys)};
+  Values lengths = assigned_to(lengths_);
   if (lengths_ != nullptr) {
-    Values lengths = lengths_->assigned();
     if (!expected_.lse.values.empty()) std::ranges::rotate(lengths, lengths.begin() + 1);
     lengths_->assign(lengths);
-    std::ranges::transform(lengths, visibility.lengths.begin(),
-                           [&](double length) { return std::clamp(static_cast<int64_t>(length), {0}, test_.keys); });
   }
+  const Visibility visibility{test_, pattern_.present(), test_.clamped(lengths), table_.hidden()};
   AttentionInputs inputs{q_->assigned(), k_->assigned(), v_->assigned(), assigned_to(dout_), assigned_to(dlse_)};
   expected_ = reference_attention(visibility, inputs);
   if (test_.unseen != Unseen::kClean) poison(visibility, inputs);
   if (test_.unseen == Unseen::kByFirstHead) allow_nan_in_other_heads();
+  stored_k_ = &table_.paged(*k_);
+  stored_v_ = &table_.paged(*v_);
   if (!test_.backward) return;
   saved_out_->assign(expected_.out.values);
   saved_lse_->assign(expected_.lse.values);
@@ -132,20 +154,15 @@ void AttentionTrial::allow_nan_in_other_heads() {
 
 void AttentionTrial::prepare() {
   operands().reset();
-  bsgemm_attention_options options{.size = sizeof options,
-                                   .threads = test_.threads,
-                                   .block_queries = test_.block.rows,
-                                   .block_keys = test_.block.cols,
-                                   .lengths = view_of(lengths_),
-                                   .scale = scalar_option(test_.scale, scale_, 0),
-                                   .causal = test_.causal ? 1 : 0,
-                                   .windowed = test_.window ? 1 : 0,
-                                   .window_before = test_.window.value_or(Sides{0, 0}).rows,
-                                   .window_after = test_.window.value_or(Sides{0, 0}).cols,
-                                   .kernel_hint = test_.hint.empty() ? nullptr : test_.hint.c_str()};
+  bsgemm_attention_options options = attention_options(test_, lengths_, scale_);
+  table_.attach(options);
   pattern_.attach(options);
-  forward() = {
-      .q = q_->view(), .k = k_->view(), .v = v_->view(), .out = out_->view(), .lse = view_of(lse_), .options = options};
+  forward() = {.q = q_->view(),
+               .k = stored_k_->view(),
+               .v = stored_v_->view(),
+               .out = out_->view(),
+               .lse = view_of(lse_),
+               .options = options};
   prepare_pass(passes_[0]);
   if (!test_.backward) return;
   backward() = {true,          q_->view(),     k_->view(),  v_->view(),  saved_out_->view(), saved_lse_->view(),
@@ -160,10 +177,7 @@ void AttentionTrial::prepare_pass(Pass& pass) {
   }
   if (!test_.callers_workspace) return;
   const std::byte garbage = operands().random().pick({kPoison, std::byte{0x01}, std::byte{0x7B}});
-  bsgemm_options attached{};
-  pass.workspace.emplace(device(), pass.info.workspace_bytes, garbage).attach(attached);
-  pass.call.options.workspace = attached.workspace;
-  pass.call.options.workspace_bytes = attached.workspace_bytes;
+  attach(pass.workspace.emplace(device(), pass.info.workspace_bytes, garbage), pass.call.options);
 }
 
 bsgemm_status AttentionTrial::launch(void* stream) const {

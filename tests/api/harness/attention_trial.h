@@ -7,9 +7,14 @@
 
 #include "harness/attention_pattern.h"
 #include "harness/attention_reference.h"
+#include "harness/page_table.h"
 #include "harness/trial.h"
 
 namespace api_test {
+
+/// All but the pattern, the page table and the workspace. Either tensor may be null.
+bsgemm_attention_options attention_options(const AttentionCase& test, Tensor* lengths, Tensor* scale);
+void attach(Workspace& workspace, bsgemm_attention_options& options);
 
 /// The arguments of either pass.
 struct AttentionCall {
@@ -59,7 +64,9 @@ class AttentionTrial : public Trial {
 
   AttentionCase test_;
   AttentionPattern pattern_;
+  PageTable table_;
   Tensor *q_, *k_, *v_, *out_;
+  Tensor *stored_k_ = nullptr, *stored_v_ = nullptr;  ///< What the call takes: k and v, or their pages.
   Tensor *lse_ = nullptr, *lengths_ = nullptr, *scale_ = nullptr;
   Tensor *saved_out_ = nullptr, *saved_lse_ = nullptr, *dout_ = nullptr, *dlse_ = nullptr;
   Tensor *dq_ = nullptr, *dk_ = nullptr, *dv_ = nullptr;

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import timing
-from attention.suites import FORWARD, Case
+from attention.suites import FORWARD, SELECT, Case, best, distances
 
 TOLERANCE = 2e-2
 REFERENCE_QUERIES = 2048  # at a time
@@ -65,9 +65,22 @@ class Problem:
 
     def error(self, which: str, results: Sequence[Tensor]) -> float:
         """The largest relative error in the Frobenius or the maximum norm; NaN if any head holds one."""
+        if which == SELECT:
+            return self.share_chosen_wrongly(results[0])
         errors = []
         for found, wanted in zip(results, self.reference[:1] if which == FORWARD else self.reference[1:], strict=True):
             difference = found.detach()[-1, -len(wanted) :] - wanted
             by_norm = torch.maximum(difference.norm() / wanted.norm(), difference.abs().max() / wanted.abs().max())
             errors.append(by_norm.where(found.isfinite().all(), torch.nan))
         return float(torch.stack(errors).max())
+
+    def share_chosen_wrongly(self, indices: Tensor) -> float:
+        """Of the last head's blocks."""
+        case = self.case
+        q, k = (each[-1:, -1:].float().unflatten(2, (-1, case.block)).mean(3) for each in (self.q, self.k))
+        distance = distances(scores := q @ k.mT)
+        blocks = torch.arange(case.grid[1], device=q.device)
+        forced, hidden = (distance == 0) | ((blocks == 0) & case.causal), (distance > 0) & case.causal
+        counts = (case.density * (~hidden).sum(-1, keepdim=True).double() - 1e-9).ceil()
+        wanted = forced | best(scores.masked_fill(forced, torch.inf).masked_fill(hidden, -torch.inf), counts)
+        return float(((indices[-1, -1, :, :, None] == blocks).any(1) != wanted).sum() / wanted.sum())

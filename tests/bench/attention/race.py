@@ -15,7 +15,7 @@ import timing
 from attention import peers
 from attention.ours import OurPass
 from attention.problem import TOLERANCE, Problem
-from attention.suites import BACKWARD, FORWARD, Case
+from attention.suites import BACKWARD, FORWARD, PASSES, SELECT, Case
 from binding import Library
 from contender import Timing, recording_failure
 from results import Record
@@ -34,7 +34,7 @@ def time_us(case: Case, calls: timing.Calls) -> float:
 
 def run_peer(setting: peers.Setting, case: Case, device: torch.device, *, timed: bool) -> Timings:
     """Untimed, it only compiles."""
-    found = {which: Timing(f"{setting.column} {setting.label}".strip()) for which in (FORWARD, *case.passes)}
+    found = {which: Timing(f"{setting.column} {setting.label}".strip()) for which in PASSES if which in case.passes}
     with recording_failure(found[FORWARD]):
         problem = Problem(case, device)
         attend, sets = setting.make(problem), problem.operand_sets()
@@ -86,7 +86,7 @@ class Race:
         jobs: dict[object, tuple[peers.Setting, dict[Case, None]]] = {}
         for case in cases:
             for setting in peers.settings(case):
-                if setting.peer in names and not case.baseline:
+                if setting.peer in names and not case.baseline and SELECT not in case.passes:
                     run = case.dense() if setting.is_dense else case
                     key = setting.column, setting.label, run.block, run.dense()
                     jobs.setdefault(key, (setting, {}))[1][run] = None
@@ -116,7 +116,8 @@ class Race:
         shape = case.queries, case.size, case.keys
         for which in dict.fromkeys((FORWARD, *passes)):
             record = Record(suite, case.name, which, shape, (case.block,) * 2, problem.density, case.baseline)
-            record.flops, record.floor_us = problem.flops(which), problem.floor_us(which)
+            if which != SELECT:
+                record.flops, record.floor_us = problem.flops(which), problem.floor_us(which)
             record.operand_bytes = size_in_bytes(problem.q, problem.k, problem.v, problem.dout)
             with recording_failure(record.ours):
                 ours = OurPass(self.library, problem, which, self.form, saved)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 PASSES = FORWARD, BACKWARD = ("forward", "backward")
+SELECT = "select"
 BLOCKS, DENSITIES = (128, 64, 32, 16), (0.5, 0.25, 0.1, 0.05)
 VIDEO_TILES = (4, 8, 8)  # of 4 x 4 x 4 tokens
 
@@ -24,6 +25,7 @@ class Case:
     keys: int = 16384
     size: int = 128
     causal: bool = False
+    page_size: int = 0  # if the cache is paged
     passes: tuple[str, ...] = PASSES
     baseline: str | None = None  # the name of the case that this one is compared with, in place of peers
 
@@ -128,7 +130,14 @@ def video() -> Iterator[Case]:
 
 def decode() -> Iterator[Case]:
     for batch in (32, 1):
-        yield Case(64, 0.125, f"batch {batch}", "random", batch, 32, 8, 1, 32768, passes=(FORWARD,))
+        yield (plain := Case(64, 0.125, f"batch {batch}", "random", batch, 32, 8, 1, 32768, passes=(FORWARD,)))
+        for size in (16, 64):
+            yield replace(plain, label=f"{plain.label}, pages of {size}", page_size=size, baseline=plain.name)
+
+
+def selection() -> Iterator[Case]:
+    yield (plain := Case(64, 0.1, queries=32768, keys=32768, passes=(FORWARD, SELECT)))
+    yield replace(plain, label="causal, grouped", heads=32, kv_heads=8, causal=True)
 
 
 def skewed() -> Iterator[Case]:
@@ -151,6 +160,7 @@ SUITES = {
     "attention": attention,
     "video": video,
     "attention-decode": decode,
+    "attention-select": selection,
     "attention-skewed": skewed,
     "attention-shapes": shapes,
 }

@@ -1,6 +1,6 @@
 """Block-sparse layers for PyTorch, tools that prune a model into them, and differentiable forms of the products."""
 
-from bsgemm.torch._attention import attention
+from bsgemm.torch._attention import attention, select_blocks
 from bsgemm.torch._checkpoint import CheckpointError
 from bsgemm.torch._conversion import densify, sparsify
 from bsgemm.torch._ddp import watch_for_ddp
@@ -26,6 +26,7 @@ __all__ = [
     "matmul",
     "prune",
     "regrow",
+    "select_blocks",
     "sparsify",
 ]
 

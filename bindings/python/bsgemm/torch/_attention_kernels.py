@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bsgemm import _raw
 from bsgemm._attention import AttentionCall
+from bsgemm._block_lists import Rule
 from bsgemm._errors import check
 from bsgemm.torch._kernels import aligned, sum_dtype
 
@@ -38,9 +39,11 @@ def _in_rows(operand: Tensor) -> Tensor:
 
 
 def _start(q: Tensor, settings: Sequence[Any]) -> tuple[AttentionCall, object]:
-    mask, indices, counts, lengths, block, scale, causal, before, after = settings
+    mask, indices, counts, lengths, page_table, block, scale, causal, before, after = settings
     call = AttentionCall("q", q, None, None if q.is_cuda else torch.get_num_threads())
-    return call, call.attention_options(mask, indices, counts, lengths, block, scale, causal, (before, after))
+    return call, call.attention_options(
+        mask, indices, counts, lengths, page_table, block, scale, causal, (before, after)
+    )
 
 
 def _run(function: Callable[..., int], query: Callable[..., int], q: Tensor, *arguments: object) -> None:
@@ -74,3 +77,23 @@ def differentiate(
         _raw.bsgemm_attention_backward, _raw.bsgemm_query_attention_backward, q, *upstream, call.first, *views, options
     )
     return gradients
+
+
+def empty_lists(
+    q: Tensor, k: Tensor, heads: int, most: int, density: float, mass: float, local: int, *settings: Any
+) -> tuple[Tensor, Tensor]:
+    _, _, (side, _), *_ = settings
+    rows = q.shape[0], heads, (q.shape[2] + side - 1) // side
+    return q.new_empty((*rows, most), dtype=torch.int32), q.new_empty(rows, dtype=torch.int32)
+
+
+def select(
+    q: Tensor, k: Tensor, heads: int, most: int, density: float, mass: float, local: int, *settings: Any
+) -> tuple[Tensor, Tensor]:
+    """The settings are attention's, from the lengths on."""
+    indices, counts = empty_lists(q, k, heads, most, density, mass, local, *settings)
+    call, options = _start(_in_rows(q), (None, None, None, *settings))
+    lists = call.view("indices", indices, any_type=True), call.view("counts", counts, any_type=True)
+    arguments = call.first, call.view("k", _in_rows(k)), *lists, Rule(density, mass, local).struct(), options
+    _run(_raw.bsgemm_select_blocks, _raw.bsgemm_query_select_blocks, q, *arguments)
+    return indices, counts

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-from bsgemm.torch import attention
+from bsgemm.torch import attention, select_blocks
 from dense_attention import random_mask, visible
 
 on_cuda = pytest.mark.parametrize("device", ["cuda"], indirect=True)
@@ -148,22 +148,56 @@ def test_autocast(device):
 
 def test_opcheck(device, nothing_compiled):
     q, k, v = (each.requires_grad_() for each in operands(device, kv_heads=1, queries=40, size=8)[:3])
-    arguments = q, k, v, block_mask(device, 3, 3), None, None, None, (16, 16), None, True, -1, -1
+    arguments = q, k, v, block_mask(device, 3, 3), None, None, None, None, (16, 16), None, True, -1, -1
     torch.library.opcheck(torch.ops.bsgemm.attention.default, arguments)
+    arguments = q.detach(), k.detach(), 2, 3, 0.5, 0.0, 0, *arguments[6:]
+    torch.library.opcheck(torch.ops.bsgemm.select_blocks.default, arguments)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiled_with_its_choice_of_blocks(device, backend, nothing_compiled):
-    if (backend, device) == ("inductor", "cpu"):
-        pytest.skip("compiling the choice for a CPU takes a minute")
-
     def attend(q, k, v):
-        return attention(q, k, v, indices=top_k(q, k, 32, 2), block=32, window=(100, None))
+        indices, counts = select_blocks(q, k, 32, 0.4, window=(100, None), local=3)
+        return attention(q, k, v, indices=indices, counts=counts, block=32, window=(100, None))
 
     compiled = torch.compile(attend, fullgraph=True, backend=backend)
     for tokens in (128, 192, 256):
         tensors = operands(device, queries=tokens)
         torch.testing.assert_close(both_passes(compiled, *tensors), both_passes(attend, *tensors))
+
+
+def test_a_choice_is_the_top_k_of_the_pooled_scores(device):
+    q, k, *_ = (each.requires_grad_() for each in operands(device, queries=640))
+    scores = q.unflatten(2, (-1, 32)).mean(3) @ k.unflatten(2, (-1, 32)).mean(3).mT
+    expected = (scores + 1e3 * torch.eye(20, device=device)).topk(5).indices.sort().values.int()
+    indices, counts = select_blocks(q, k, block=32)
+    assert torch.equal(indices, expected) and (counts == 5).all()
+
+
+def test_decoding_from_a_paged_cache(device):
+    q, k, v, _ = operands(device, torch.bfloat16, batch=2, heads=8, kv_heads=2, queries=1, keys=1024)
+    table = torch.randperm(64, device=device).view(2, 32)
+    pools = [each.transpose(1, 2).reshape(64, 32, 2, 64)[table.flatten().argsort()].transpose(1, 2) for each in (k, v)]
+
+    def decode(k, v, **options):
+        options["lengths"] = torch.tensor([1000, 333], device=device)
+        indices, counts = select_blocks(q, k, per_group=True, causal=True, **options)
+        return indices, attention(q, k, v, indices=indices, counts=counts, causal=True, **options)
+
+    torch.testing.assert_close(decode(*pools, page_table=table), decode(k, v), rtol=2e-2, atol=2e-3)
+    with pytest.raises(NotImplementedError, match="paged cache has no backward"):
+        attention(q.requires_grad_(), *pools, page_table=table).sum().backward()
+
+
+def test_each_token_has_its_own_list_in_training(device):
+    tensors = operands(device, torch.bfloat16, heads=8, kv_heads=2, queries=400)
+    indices, _ = select_blocks(*tensors[:2], (1, 64), 0.5, causal=True, per_group=True)
+    mask = (indices[..., None] == torch.arange(7, device=device)).any(-2)
+
+    def listed(q, k, v, mask, **options):
+        return attention(q, k, v, indices=indices, **options)
+
+    check(tensors, mask, listed, block=(1, 64), causal=True)
 
 
 def test_refusals(device):

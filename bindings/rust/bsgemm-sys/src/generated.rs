@@ -327,9 +327,34 @@ pub struct bsgemm_attention_options {
     pub window_after: i64,
     /// As in bsgemm_plan_desc.
     pub kernel_hint: *const std::os::raw::c_char,
+    /// Integers `[B, n]`, for a paged cache, which has no backward pass. k and v are then `[pages, Hkv, P, ...]`, Lk is
+    /// n * P, and key j of batch entry b is row j % P of page `page_table[b, j / P]`. An entry that names no page hides
+    /// its keys.
+    pub page_table: *const bsgemm_tensor,
 }
 
 impl Default for bsgemm_attention_options {
+    fn default() -> Self {
+        // SAFETY: zero is a value of every number and raw pointer.
+        Self { size: std::mem::size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
+    }
+}
+
+/// How many key blocks bsgemm_select_blocks() keeps. Set `density` or `mass`; with neither, the density is 0.25.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct bsgemm_selection {
+    /// `sizeof(bsgemm_selection)`.
+    pub size: usize,
+    /// Up to 1: this share of the key blocks that a query block may see, rounded up.
+    pub density: f64,
+    /// Up to 1: the fewest that hold this share of its estimated attention.
+    pub mass: f64,
+    /// Blocks within this many keys of its positions are always kept.
+    pub local: i64,
+}
+
+impl Default for bsgemm_selection {
     fn default() -> Self {
         // SAFETY: zero is a value of every number and raw pointer.
         Self { size: std::mem::size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
@@ -650,6 +675,34 @@ extern "C" {
         dq: *const bsgemm_tensor,
         dk: *const bsgemm_tensor,
         dv: *const bsgemm_tensor,
+        options: *const bsgemm_attention_options,
+        info: *mut bsgemm_call_info,
+    ) -> bsgemm_status;
+
+    /// Chooses each query block's key blocks, for an attention call with the same q, k and options, which hold no pattern.
+    ///
+    /// The attention that a key block gets is estimated as its number of keys times exp(scale * mean query . mean key),
+    /// leaving out the keys past the last that the query block sees. The blocks at its own positions are always kept, and
+    /// with `causal` the first; the rest go by their estimates, the later of equals first. `selection` may be NULL.
+    ///
+    /// indices receives integers `[B, H, query blocks, most]`: at most `most` blocks in ascending order, then -1. H is Hq,
+    /// or Hkv to pool each group's queries into one list. Unless it is NULL, counts receives `[B, H, query blocks]`.
+    pub fn bsgemm_select_blocks(
+        q: *const bsgemm_tensor,
+        k: *const bsgemm_tensor,
+        indices: *const bsgemm_tensor,
+        counts: *const bsgemm_tensor,
+        selection: *const bsgemm_selection,
+        options: *const bsgemm_attention_options,
+    ) -> bsgemm_status;
+
+    /// As bsgemm_query_product(), for bsgemm_select_blocks().
+    pub fn bsgemm_query_select_blocks(
+        q: *const bsgemm_tensor,
+        k: *const bsgemm_tensor,
+        indices: *const bsgemm_tensor,
+        counts: *const bsgemm_tensor,
+        selection: *const bsgemm_selection,
         options: *const bsgemm_attention_options,
         info: *mut bsgemm_call_info,
     ) -> bsgemm_status;
