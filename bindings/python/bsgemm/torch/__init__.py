@@ -1,16 +1,18 @@
 """Block-sparse layers for PyTorch, tools that prune a model into them, and differentiable forms of the products."""
 
+from bsgemm.torch import _dispatch  # noqa: F401 (It gives BlockSparseTensor its operators.)
 from bsgemm.torch._attention import attention, select_blocks
 from bsgemm.torch._checkpoint import CheckpointError
 from bsgemm.torch._conversion import densify, sparsify
-from bsgemm.torch._ddp import watch_for_ddp
 from bsgemm.torch._functional import addmm, backward_input, backward_weights, chain, forward, matmul
 from bsgemm.torch._linear import Linear
 from bsgemm.torch._loading import load_checkpoint
 from bsgemm.torch._pruning import prune, regrow
 from bsgemm.torch._report import LayerReport, Report
+from bsgemm.torch._tensor import BlockSparseTensor
 
 __all__ = [
+    "BlockSparseTensor",
     "CheckpointError",
     "LayerReport",
     "Linear",
@@ -29,5 +31,3 @@ __all__ = [
     "select_blocks",
     "sparsify",
 ]
-
-watch_for_ddp()

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bsgemm.torch import _graphs
 from bsgemm.torch._activations import activation_gradient, activation_module
 from bsgemm.torch._dense_ops import gemm
 from bsgemm.torch._kernels import multiply, precision_for, run_planless
-from bsgemm.torch._pattern import Pattern, Sparsity
+from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._registry import define
 from bsgemm.torch._shapes import batch_of, fitted
 from bsgemm.torch._sparse_ops import Gradients, Optional
+from bsgemm.torch._sparsity import Sparsity
 
 _ARGUMENTS = (
     "Tensor a, Tensor b, Tensor c, Tensor? mask, SymInt[] block, float scale, str? activation, float? slope, "
@@ -28,7 +30,7 @@ def _result_of(a: Tensor, b: Tensor, c: Tensor, *options: object) -> Tensor:
 
 
 def _pattern_of(a: Tensor, b: Tensor, mask: Tensor, block: Sequence[int]) -> Pattern:
-    return Sparsity(mask, (a.shape[-2], b.shape[-2]), block, "packed").pattern()
+    return Sparsity(mask, (a.shape[-2], b.shape[-2]), block, "packed").pattern(a)
 
 
 def _chain(a: Tensor, b: Tensor, c: Tensor, mask: Optional, block: Sequence[int], *rest: Any) -> Tensor:
@@ -37,16 +39,21 @@ def _chain(a: Tensor, b: Tensor, c: Tensor, mask: Optional, block: Sequence[int]
     if mask is not None:
         pattern = _pattern_of(a, b, mask, block)
         options["plan"] = pattern.plan(a.dtype, a.device, precision_for(a))
-        if a.is_cuda:
-            pattern.keep_if_captured(mask, torch.cuda.current_stream(a.device).cuda_stream)
+        if _graphs.is_captured(a):
+            _graphs.note_capture(pattern)
     return run_planless("chain", a, b, c, out=out, **options)
+
+
+def _middle_dtype(operand: Tensor) -> torch.dtype:
+    """The forward pass applies the activation in fp32, so it survives a product that is beyond fp16."""
+    return torch.float32 if operand.dtype is torch.float16 else operand.dtype
 
 
 class _FullMiddle:
     """The products that make an M x N matrix, and that multiply by one or by its transpose."""
 
     def outer(self, left: Tensor, right: Tensor, scale: float) -> Tensor:
-        return gemm(left, right.mT, alpha=scale)
+        return gemm(left, right.mT, _middle_dtype(left), alpha=scale)
 
     def times(self, middle: Tensor, right: Tensor, scale: float) -> Tensor:
         return gemm(middle, right, alpha=scale)
@@ -58,12 +65,14 @@ class _FullMiddle:
 class _MaskedMiddle(_FullMiddle):
     """The same on packed blocks. They are the three products, with the features on the other axis."""
 
-    def __init__(self, pattern: Pattern, mask: Tensor) -> None:
-        self._pattern, self._mask = pattern, mask
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern = pattern
 
     def outer(self, left: Tensor, right: Tensor, scale: float) -> Tensor:
         shape = (*batch_of(left.shape[:-2], right.shape[:-2]), *self._pattern.weight_shape)
-        return self._run("backward_weights", left.mT, right.mT, alpha=scale, weight_shape=shape)
+        return self._run(
+            "backward_weights", left.mT, right.mT, alpha=scale, weight_shape=shape, out_dtype=_middle_dtype(left)
+        )
 
     def times(self, middle: Tensor, right: Tensor, scale: float) -> Tensor:
         return self._run("backward_input", right.mT, middle, alpha=scale).mT
@@ -72,7 +81,7 @@ class _MaskedMiddle(_FullMiddle):
         return self._run("forward", right.mT, middle, alpha=scale).mT
 
     def _run(self, product: str, a: Tensor, b: Tensor, **options: Any) -> Tensor:
-        return multiply(product, self._pattern, self._mask, a, b, **options)[0]
+        return multiply(product, self._pattern, a, b, **options)[0]
 
 
 def _chain_backward(de: Tensor, wanted: Sequence[bool], a: Tensor, b: Tensor, c: Tensor, *rest: Any) -> Gradients:
@@ -80,13 +89,13 @@ def _chain_backward(de: Tensor, wanted: Sequence[bool], a: Tensor, b: Tensor, c:
     if association == "right":
         gradients = _reassociated_gradients(de, wanted, a, b, c, scale)
     else:
-        middle = _FullMiddle() if mask is None else _MaskedMiddle(_pattern_of(a, b, mask, block), mask)
+        middle = _FullMiddle() if mask is None else _MaskedMiddle(_pattern_of(a, b, mask, block))
         z, gradients = middle.outer(a, b, scale), [None] * 3
         if wanted[2]:
-            gradients[2] = middle.transposed_times(activation_module(activation, slope)(z), de, 1.0)
+            gradients[2] = middle.transposed_times(activation_module(activation, slope)(z).to(a.dtype), de, 1.0)
         if wanted[0] or wanted[1]:
             dmiddle = middle.outer(de, c, 1.0)
-            dz = activation_gradient(dmiddle, z.expand_as(dmiddle), activation, slope)
+            dz = activation_gradient(dmiddle, z.expand_as(dmiddle), activation, slope).to(a.dtype)
             gradients[0] = middle.times(dz, b, scale) if wanted[0] else None
             gradients[1] = middle.transposed_times(dz, a, scale) if wanted[1] else None
     return tuple(

@@ -1,23 +1,31 @@
 """Turns a model's dense layers into sparse ones, and back."""
 
-import itertools
 import warnings
-from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
 
-from bsgemm._codes import dtype_code
-from bsgemm._geometry import Pair, block_sides
-from bsgemm.torch._dense_layers import avoid_fused_encoders, dense_classes, matrix_of, swap, to_dense, to_sparse
+from bsgemm._codes import STORAGES, code_of, dtype_code
+from bsgemm._geometry import Pair
+from bsgemm.torch._dense_layers import (
+    dense_classes,
+    matrix_of,
+    obstacle_to_replacing,
+    owners_by_memory,
+    replace,
+    tied_to,
+    to_dense,
+    to_sparse,
+)
 from bsgemm.torch._distributed import is_held
+from bsgemm.torch._heads import output_heads
 from bsgemm.torch._kernels import sum_dtype
 from bsgemm.torch._layouts import grid_of_blocks
 from bsgemm.torch._linear import Linear
 from bsgemm.torch._loading import guard_loading, unguard_loading
-from bsgemm.torch._pattern import Pattern
+from bsgemm.torch._pattern import Pattern, checked_block
 from bsgemm.torch._report import LayerReport, Report
-from bsgemm.torch._selection import Names, check_rankable, select, top_blocks
+from bsgemm.torch._selection import Names, Selection, check_rankable, top_blocks
 
 
 def sparsify(
@@ -33,36 +41,55 @@ def sparsify(
 ) -> Report:
     """Replaces `nn.Linear` and Hugging Face `Conv1D` layers by sparse ones that keep their largest blocks.
 
-    Call it before making the optimiser, and before DDP or FSDP2. Layers with tied weights or hooks, and those of
-    subclasses, are left alone, with a warning and a line in the report.
+    Call it before DDP or FSDP2. The report lists what matched and was left alone: output heads that no pattern names,
+    matrices in other kinds of module, and, with a warning, layers with tied weights or hooks and those of subclasses.
 
     Args:
-        density: The fraction of blocks to keep, by Frobenius norm.
-        include: Shell-style patterns for the layers' names in `model.named_modules()`, such as "*.mlp.*".
+        density: The fraction of blocks to keep, by Frobenius norm. Every layer keeps at least one.
+        include: Shell-style patterns for the layers' names in `model.named_modules()`, such as "*.mlp.*". Each must
+            match something. A head is taken only by a pattern other than "*".
         exclude: Likewise, for layers to leave out.
         scope: "layer" keeps that fraction of each layer; "global" ranks all their blocks together.
         block, storage, gate: As in `Linear`.
     """
-    block = block_sides(block)
-    layers = select(model, lambda module: isinstance(module, dense_classes()), "dense", include, exclude)
-    _check_replaceable(model, layers, "sparsify")
-    owners = _owners_by_memory(model)
-    skipped = {name: reason for name, layer in layers.items() if (reason := _obstacle(name, layer, owners))}
-    layers = {name: layer for name, layer in layers.items() if name not in skipped}
-
+    block = checked_block(block)
+    code_of(storage, STORAGES, "storage")
+    if not 0 < density <= 1:
+        raise ValueError(f"density is {density}; expected more than 0, and at most 1")
+    layers, skipped = choose_layers(model, include, exclude)
     norms = {name: check_rankable(name, _block_norms(name, layer, block)) for name, layer in layers.items()}
     masks = top_blocks(norms, density, scope)
     shapes = {name: matrix_of(layer).T.shape for name, layer in layers.items()}
     patterns = {name: Pattern(masks[name], shapes[name], block, storage) for name in layers}
-    if skipped:  # First, as warnings may be errors.
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in skipped.items())
-        warnings.warn(f"sparsify left these layers alone. {reasons}", stacklevel=2)
-    swap(model, {layer: to_sparse(layer, patterns[name], gate) for name, layer in layers.items()})
-    avoid_fused_encoders(model)
+    replace(model, {layer: to_sparse(layer, patterns[name], gate) for name, layer in layers.items()})
     guard_loading(model)
     return Report(
         {name: LayerReport.of(patterns[name].shape, block, masks[name], norms[name]) for name in layers}, skipped
     )
+
+
+def choose_layers(model: nn.Module, include: Names, exclude: Names) -> tuple[dict[str, nn.Module], dict[str, str]]:
+    """The layers to make sparse, and why each other module that matches is left alone."""
+    out_of_reach = [module for module in model.modules() if isinstance(module, Linear) or _matrices_in(module)]
+    selection = Selection(model, dense_classes(), "dense", include, exclude, out_of_reach)
+    layers = {name: layer for name, layer in selection.layers.items() if not isinstance(layer, Linear)}
+    _check_replaceable(model, layers, "sparsify")
+
+    owners, heads = owners_by_memory(model), output_heads(model)
+    obstacles = {name: reason for name, layer in layers.items() if (reason := _obstacle(name, layer, owners))}
+    skipped, naming = dict(obstacles), [pattern for pattern in selection.include if pattern.strip("*")]
+    for name, layer in layers.items():
+        if layer in heads and not selection.matches(layer, naming):
+            skipped.setdefault(name, "it is an output head; name it in `include` to prune it")
+    for name, module in selection.others.items():
+        held = f"it is a {type(module).__name__}, which holds {' and '.join(_matrices_in(module))} outside any Linear"
+        skipped[name] = "it is already sparse" if isinstance(module, Linear) else held
+
+    layers = {name: layer for name, layer in layers.items() if name not in skipped}
+    if unexpected := obstacles if layers else skipped:  # Before any change, as warnings may be errors.
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in unexpected.items())
+        warnings.warn(f"sparsify left these layers alone. {reasons}", stacklevel=3)
+    return layers, skipped
 
 
 def densify(model: nn.Module, include: Names = "*", *, exclude: Names = ()) -> list[str]:
@@ -71,9 +98,12 @@ def densify(model: nn.Module, include: Names = "*", *, exclude: Names = ()) -> l
     Each becomes the `Conv1D` that it was made from, or else an `nn.Linear`, with zeros at absent blocks and the gates
     multiplied in. One with a fused activation becomes an `nn.Sequential` of the two.
     """
-    layers = select(model, lambda module: isinstance(module, Linear), "sparse", include, exclude)
+    layers = Selection(model, (Linear,), "sparse", include, exclude).layers
     _check_replaceable(model, layers, "densify")
-    swap(model, {layer: to_dense(layer) for layer in layers.values()})
+    for name, layer in layers.items():
+        if reason := obstacle_to_replacing(layer):
+            raise ValueError(f"densify cannot replace {name!r}: {reason}")
+    replace(model, {layer: to_dense(layer) for layer in layers.values()})
     unguard_loading(model)
     return list(layers)
 
@@ -85,31 +115,21 @@ def _check_replaceable(model: nn.Module, layers: dict[str, nn.Module], function:
         raise ValueError(f"DDP or FSDP2 holds the parameters that {function} would replace; call it on a bare model")
 
 
-def _memory_of(tensor: Tensor) -> object:
-    return (
-        (tensor.device, tensor.data_ptr())
-        if type(tensor) in (Tensor, nn.Parameter) and tensor.data_ptr()
-        else id(tensor)
-    )
-
-
-def _owners_by_memory(model: nn.Module) -> dict[object, list[str]]:
-    owners = defaultdict(list)
-    for path, module in model.named_modules():
-        for name, tensor in itertools.chain(module._parameters.items(), module._buffers.items()):
-            if tensor is not None:
-                owners[_memory_of(tensor)].append(f"{path}.{name}".removeprefix("."))
-    return owners
+def _matrices_in(module: nn.Module) -> list[str]:
+    """The names of weights that look like those of products, as experts' do, in a module that is not a layer."""
+    if isinstance(module, (nn.Embedding, nn.EmbeddingBag, nn.utils.parametrize.ParametrizationList, *dense_classes())):
+        return []
+    own = module.named_parameters(recurse=False)
+    return [name for name, each in own if not nn.parameter.is_lazy(each) and each.dim() > 1 and min(each.shape[:2]) > 1]
 
 
 def _obstacle(name: str, layer: nn.Module, owners: dict[object, list[str]]) -> str | None:
     if type(layer) not in dense_classes():
         return f"it is a {type(layer).__name__}, which may do more than its base class"
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-    if any(hooks) or "forward" in vars(layer):
-        return "it has hooks, which would be lost"
-    tied = [owner for owner in owners[_memory_of(layer.weight)] if owner != f"{name}.weight"]
-    return f"its weight is tied to {', '.join(tied)}" if tied else None
+    if any((layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)):
+        return "it has hooks, which may depend on its being dense"
+    tied = tied_to(name, layer, owners)
+    return f"its weight is tied to {', '.join(tied)}" if tied else obstacle_to_replacing(layer)
 
 
 def _block_norms(name: str, layer: nn.Module, block: Pair) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bsgemm.torch._activations import needs_preactivation, preactivation_gradient
@@ -12,16 +13,16 @@ from bsgemm.torch._shapes import batch_of
 from bsgemm.torch._sparse_ops import Gradients, Optional
 
 
-def gemm(a: Tensor, b: Tensor, **options: Any) -> Tensor:
-    return run_planless("matmul", a, b, out=_result_of(a, b), **options)
+def gemm(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, **options: Any) -> Tensor:
+    return run_planless("matmul", a, b, out=_result_of(a, b, out_dtype), **options)
 
 
-def _result_of(a: Tensor, b: Tensor) -> Tensor:
+def _result_of(a: Tensor, b: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     if a.dim() < 2 or b.dim() < 2 or a.shape[-1] != b.shape[-2]:
         raise ValueError(
             f"a.shape is {list(a.shape)} and b.shape {list(b.shape)}; expected [..., M, K] and [..., K, N]"
         )
-    return a.new_empty(*batch_of(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return a.new_empty(*batch_of(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1], dtype=dtype)
 
 
 def _plain(a: Tensor, b: Tensor) -> Tensor:

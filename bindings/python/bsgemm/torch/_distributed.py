@@ -1,20 +1,16 @@
-"""What differs for a layer whose parameters DDP replicates or FSDP2 shards."""
-
-from __future__ import annotations
+"""Helpers for parameters that DDP replicates or FSDP2 shards."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bsgemm.torch._pattern import Pattern
-
-if TYPE_CHECKING:
-    from bsgemm.torch._linear import Linear
+from bsgemm.torch._pattern import Pattern, constant
 
 
-def is_sharded(tensor: Tensor) -> bool:
+def is_sharded(tensor: object) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # Slow to import, and needless until someone has.
     return module is not None and isinstance(tensor, module.DTensor)
 
@@ -33,38 +29,34 @@ def assign(target: Tensor, values: Tensor) -> None:
     target.data.copy_(values)
 
 
-def groups_of(layer: Linear) -> list[Any]:
-    """The process groups that share the layer."""
-    wrapper = None if layer._wrapper is None else layer._wrapper()
-    sharding = layer.weight.device_mesh.get_all_groups() if is_sharded(layer.weight) else []
-    return sharding + ([] if wrapper is None else [wrapper.process_group])
+def wrapper_of(parameter: Tensor) -> Any:
+    """The DistributedDataParallel that holds a block-sparse parameter, or None."""
+    reference = getattr(parameter, "wrapper", None)
+    return None if reference is None else reference()
 
 
-def is_under_fsdp(layer: nn.Module) -> bool:
-    """Even while its parameters are gathered, and so are plain tensors."""
-    return getattr(layer, "_is_fsdp_managed_module", False) or is_sharded(layer.weight)
+def groups_of(parameter: Tensor) -> list[Any]:
+    """The process groups that share the parameter."""
+    if is_sharded(parameter):
+        return list(parameter.device_mesh.get_all_groups())
+    return [] if (wrapper := wrapper_of(parameter)) is None else [wrapper.process_group]
 
 
-def is_held(layer: nn.Module, model: nn.Module | None = None) -> bool:
-    """Whether DDP or FSDP2 relies on the layer's parameters. Only the model can tell that of a dense layer and DDP."""
-    wrapper = getattr(layer, "_wrapper", None)
-    is_wrapped = isinstance(model, nn.parallel.DistributedDataParallel) or (
-        wrapper is not None and wrapper() is not None
+def is_held(layer: nn.Module, model: nn.Module) -> bool:
+    """Whether DDP or FSDP2 relies on a layer's parameters. Only the model can tell that of a dense layer and DDP."""
+    return (
+        isinstance(model, nn.parallel.DistributedDataParallel)
+        or getattr(layer, "_is_fsdp_managed_module", False)
+        or any(groups_of(each) for each in layer.parameters())
     )
-    return is_wrapped or is_under_fsdp(layer)
 
 
-def check_at_rest(layer: Linear, name: str) -> None:
-    if is_under_fsdp(layer) and not is_sharded(layer.weight):
-        raise RuntimeError(f"FSDP2 has {name} unsharded, so a change would be lost; call reshard() on its module first")
-
-
-def agreed(layer: Linear, mask: object, groups: list[Any]) -> Pattern:
-    """The layer's pattern under the mask that the first rank gives."""
-    pattern = layer._pattern.with_mask(mask)
-    if not groups or layer.weight.is_meta:
+def agreed(old: Pattern, mask: object, groups: Sequence[Any], device: torch.device) -> Pattern:
+    """The pattern that follows `old`, under the mask that the first rank gives."""
+    pattern = old.with_mask(mask)
+    if not groups or device.type == "meta":
         return pattern
-    shared = torch.from_numpy(pattern.present).to(layer.weight.device, torch.uint8)
+    shared = constant(pattern.present, device).byte()
     for group in groups:
         torch.distributed.broadcast(shared, group=group, group_src=0)
-    return layer._pattern.with_mask(shared)
+    return old.with_mask(shared)

@@ -1,15 +1,18 @@
 """The operators as functions, with defaults and autocast."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from bsgemm._geometry import Pair
-from bsgemm.torch import _chain_op, _dense_ops, _sparse_ops
+from bsgemm.torch import _chain_op, _dense_ops, _graphs, _sparse_ops
 from bsgemm.torch._activations import needs_preactivation
 from bsgemm.torch._operands import autocast, refuse_tangents
-from bsgemm.torch._pattern import Sparsity
+from bsgemm.torch._sparsity import Sparsity
+from bsgemm.torch._tensor import BlockSparseTensor
+from bsgemm.torch._traced import values_and_mask
 
 
 def _sides(block: int | Pair) -> Pair:
@@ -18,7 +21,7 @@ def _sides(block: int | Pair) -> Pair:
 
 def _check_mask(mask: Tensor) -> None:
     if not isinstance(mask, Tensor):
-        raise TypeError(f"mask is a {type(mask).__name__}; expected a tensor, which is kept and passed to every call")
+        raise TypeError(f"mask is a {type(mask).__name__}; expected a tensor")
     if mask.dim() != 2:
         raise ValueError(f"mask.shape is {list(mask.shape)}; expected two dimensions")
 
@@ -27,6 +30,19 @@ def _sparsity(mask: Tensor, block: int | Pair, shape: Pair | None, storage: str)
     _check_mask(mask)
     sides = _sides(block)
     return Sparsity(mask, shape or (mask.shape[0] * sides[0], mask.shape[1] * sides[1]), sides, storage)
+
+
+def _packed(operand: Any, sparsity: Sparsity) -> Any:
+    """A layer's own weight or gate is given as its blocks, which mean something only under its own mask."""
+    if not isinstance(operand, BlockSparseTensor) or sparsity.storage != "packed":
+        return operand
+    values, own = values_and_mask(operand, operand)
+    mask, message = sparsity.mask.to(own.device), "mask is not that of the layer whose weight or gate goes with it"
+    if torch.compiler.is_compiling() or _graphs.is_captured(own):
+        _graphs.assert_equal_on_device(mask, own, message)
+    elif not own.is_meta and not torch.equal(mask.bool(), own):
+        raise ValueError(message)
+    return values
 
 
 def _keeps_preactivation(activation: str | None, *operands: Tensor | None) -> bool:
@@ -53,8 +69,8 @@ def forward(
         x: [..., M, in], or [in] for one row.
         w: [blocks, block rows, block columns] in packed storage, and [out, in] in dense. Any leading dimensions
             broadcast against those before M.
-        mask: [in blocks, out blocks], nonzero where a block is present. Its plans are made when it is first seen, and
-            live as long as it does, so pass the same tensor each time.
+        mask: [in blocks, out blocks], nonzero where a block is present. It is read at every call, which waits for the
+            GPU if it is there. Its plans are made when its values are first seen.
         block: A block's side, or its (in, out) sides.
         shape: (in, out), if the last blocks are partial.
         storage: "packed" or "dense".
@@ -64,9 +80,10 @@ def forward(
         slope: Of the leaky ReLU; 0.01 by default.
     """
     refuse_tangents(x, w, bias, gate)
-    operands = *autocast(x, w, bias), gate
+    sparsity = _sparsity(mask, block, shape, storage)
+    operands = *autocast(x, _packed(w, sparsity), bias), _packed(gate, sparsity)
     keep = _keeps_preactivation(activation, *operands)
-    return _sparse_ops.forward(*operands, *_sparsity(mask, block, shape, storage), activation, slope, keep)[0]
+    return _sparse_ops.forward(*operands, *sparsity, activation, slope, keep)[0]
 
 
 def backward_input(
@@ -81,7 +98,8 @@ def backward_input(
 ) -> Tensor:
     """Returns dx = dy @ W.T, for dy [..., M, out]. The other arguments are those of `forward`."""
     refuse_tangents(dy, w, gate)
-    return _sparse_ops.backward_input(*autocast(dy, w), gate, *_sparsity(mask, block, shape, storage))
+    sparsity = _sparsity(mask, block, shape, storage)
+    return _sparse_ops.backward_input(*autocast(dy, _packed(w, sparsity)), _packed(gate, sparsity), *sparsity)
 
 
 def backward_weights(
@@ -103,8 +121,8 @@ def backward_weights(
     refuse_tangents(x, dy, gate)
     sparsity = _sparsity(mask, block, shape, storage)
     if weight_shape is None:
-        weight_shape = sparsity.pattern().weight_shape if storage == "packed" else sparsity.shape[::-1]
-    return _sparse_ops.backward_weights(*autocast(x, dy), gate, *sparsity, weight_shape)
+        weight_shape = sparsity.pattern(x).weight_shape if storage == "packed" else sparsity.shape[::-1]
+    return _sparse_ops.backward_weights(*autocast(x, dy), _packed(gate, sparsity), *sparsity, weight_shape)
 
 
 def matmul(

@@ -15,6 +15,8 @@ from bsgemm._call import Call
 from bsgemm._call_info import describe
 from bsgemm._codes import PRODUCTS, dtype_code
 from bsgemm._errors import check
+from bsgemm._streams import is_capturing
+from bsgemm.torch import _graphs, _private
 from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._shapes import product_shape
 
@@ -57,6 +59,7 @@ class _FilledCall:
         keeps_preactivation: bool,
         weight_shape: Sequence[int] | None,
         alpha: float,
+        out_dtype: torch.dtype | None,
     ) -> None:
         names = {"forward": ("x", "w"), "backward_input": ("dy", "w"), "backward_weights": ("x", "dy")}[product]
         call = Call(names[0], a, None, None)
@@ -70,7 +73,7 @@ class _FilledCall:
             self.out_shape = product_shape(product, a, b, pattern.shape, pattern.storage)
         else:
             self.out_shape = tuple(weight_shape)
-        out = a.new_empty(self.out_shape)
+        out = a.new_empty(self.out_shape, dtype=out_dtype)
         if pattern.storage == "dense":  # The library's W is [in, out].
             b, out = (b.mT, out) if weight_shape is None else (b, out.mT)
         operands = call.first, call.view(names[1], b), call.view("out", out)
@@ -93,7 +96,6 @@ class _FilledCall:
 def multiply(
     product: str,
     pattern: Pattern,
-    mask: Tensor,
     a: Tensor,
     b: Tensor,
     bias: Tensor | None = None,
@@ -103,6 +105,7 @@ def multiply(
     keeps_preactivation: bool = False,
     weight_shape: tuple[int, ...] | None = None,
     alpha: float = 1.0,
+    out_dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Returns the result and any pre-activation. Only backward_weights takes `weight_shape`."""
     a_data, b_data = a.data_ptr(), b.data_ptr()
@@ -116,7 +119,7 @@ def multiply(
         gate = _gate_by_block(pattern, gate, a.dtype)
         gate_data = gate.data_ptr()
         gate_key = gate.stride(), gate.device, gate_data & _ALIGNMENT_BITS
-    options = activation, slope, keeps_preactivation, weight_shape, alpha
+    options = activation, slope, keeps_preactivation, weight_shape, alpha, out_dtype
     key = (
         (a.shape, a.stride(), a.dtype, a.device, a_data & _ALIGNMENT_BITS, precision_for(a)),
         (b.shape, b.stride(), b.dtype, b.device, b_data & _ALIGNMENT_BITS),
@@ -125,20 +128,20 @@ def multiply(
     call = pattern.calls.get(key)
     if call is None:
         if any(map(_is_misaligned, (a, b, bias))):
-            return multiply(product, pattern, mask, aligned(a), aligned(b), aligned(bias), given_gate, *options)
+            return multiply(product, pattern, aligned(a), aligned(b), aligned(bias), given_gate, *options)
         call = _FilledCall(product, pattern, a, b, bias, gate, *options)
         if len(pattern.calls) >= _MOST_CALLS:
             pattern.calls.clear()
         pattern.calls[key] = call
 
-    out = a.new_empty(size=call.out_shape)  # By keyword, it is parsed sooner.
+    out = a.new_empty(size=call.out_shape, dtype=out_dtype)  # By keyword, it is parsed sooner.
     preactivation = a.new_empty(size=call.out_shape) if keeps_preactivation else None
     stream = threads = workspace_data = 0
     if call.ordinal < 0:
         threads = torch.get_num_threads()
     else:
-        if stream := torch._C._cuda_getCurrentRawStream(call.ordinal):
-            pattern.keep_if_captured(mask, stream)
+        if (stream := _private.current_stream(call.ordinal)) and is_capturing(stream):
+            _graphs.note_capture(pattern)
         if call.workspace_bytes:
             workspace = a.new_empty(call.workspace_bytes, dtype=torch.uint8)
             workspace_data = workspace.data_ptr()

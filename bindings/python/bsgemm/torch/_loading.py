@@ -5,8 +5,17 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bsgemm.torch._checkpoint import HEADER, CheckpointError, check_layer, read_pattern
-from bsgemm.torch._dense_layers import avoid_fused_encoders, dense_classes, matrix_of, swap, to_sparse
+from bsgemm.torch._checkpoint import ACTIVATION, HEADER, MASK, CheckpointError, read_activation, read_pattern
+from bsgemm.torch._dense_layers import (
+    dense_classes,
+    matrix_of,
+    obstacle_to_replacing,
+    owners_by_memory,
+    replace,
+    swap,
+    tied_to,
+    to_sparse,
+)
 from bsgemm.torch._distributed import is_held
 from bsgemm.torch._linear import Linear
 
@@ -24,26 +33,33 @@ def load_checkpoint(model: nn.Module, state: Mapping[str, Any], *, assign: bool 
     try:
         complete = _completed(model, state, assign)
         _check_sparse_layers(model, complete, "")
-    except BaseException:
+    finally:
         swap(model, {sparse: dense for dense, sparse in replacements.items()})
-        raise
-    avoid_fused_encoders(model)
+    replace(model, replacements)
     guard_loading(model)
     model.load_state_dict(complete, assign=assign)
 
 
 def _sparse_replacements(model: nn.Module, state: Mapping[str, Any]) -> dict[nn.Module, nn.Module]:
-    replacements = {}
-    for name, module in model.named_modules():
-        if name and f"{name}.{HEADER}" in state and type(module) in dense_classes():
+    replacements: dict[nn.Module, nn.Module] = {}
+    for name, module in model.named_modules(remove_duplicate=False):
+        if name and f"{name}.{HEADER}" in state and type(module) in dense_classes() and module not in replacements:
             if is_held(module, model):
                 raise CheckpointError(f"{name!r} must become sparse; load the checkpoint before DDP or FSDP2 holds it")
+            if reason := obstacle_to_replacing(module):
+                raise CheckpointError(f"{name!r} must become sparse, but {reason}")
             pattern, shape = read_pattern(state, f"{name}."), tuple(matrix_of(module).T.shape)
             if pattern.shape != shape:
                 raise CheckpointError(
                     f"the checkpoint has {name!r} with features {pattern.shape}; the model has {shape}"
                 )
-            replacements[module] = to_sparse(module, pattern, f"{name}.gate" in state)
+            activation = read_activation(state, f"{name}.") or (None, None)
+            replacements[module] = to_sparse(module, pattern, f"{name}.gate" in state, *activation)
+    owners = owners_by_memory(model)
+    for name, module in model.named_modules():
+        tied = tied_to(name, module, owners) if module in replacements else []
+        if not all(model.get_submodule(each.rpartition(".")[0]) in replacements for each in tied):
+            raise CheckpointError(f"{name!r} must become sparse, but its weight is tied to {', '.join(tied)}")
     return replacements
 
 
@@ -55,15 +71,20 @@ def _sparse_layers(model: nn.Module, prefix: str) -> dict[str, Linear]:
 
 def _check_sparse_layers(model: nn.Module, state: Mapping[str, Any], prefix: str, *_: object) -> None:
     for layer_prefix, layer in _sparse_layers(model, prefix).items():
-        check_layer(layer, state, layer_prefix)
+        layer.check_entries(state, layer_prefix)
 
 
 def _completed(model: nn.Module, state: Mapping[str, Any], assign: bool) -> dict[str, Any]:
     """Checks the keys and the dense entries, and fills in those that are tied to another."""
     own, sparse = model.state_dict(keep_vars=True), _sparse_layers(model, "")
-    by_identity = {id(own[key]): value for key, value in state.items() if key in own}
-    complete = {key: state.get(key, by_identity[id(value)]) for key, value in own.items() if id(value) in by_identity}
-    for fault, keys in (("lacks", own.keys() - complete.keys()), ("has the unexpected", state.keys() - own.keys())):
+    for prefix, layer in sparse.items():  # With `keep_vars`, a layer has only its parameters.
+        for name in (HEADER, MASK, ACTIVATION):
+            own[prefix + name] = (id(layer), name)
+    identities = {key: value if isinstance(value, tuple) else id(value) for key, value in own.items()}
+    by_identity = {identities[key]: value for key, value in state.items() if key in own}
+    complete = {key: state.get(key, by_identity[each]) for key, each in identities.items() if each in by_identity}
+    required = own.keys() - {prefix + ACTIVATION for prefix in sparse}
+    for fault, keys in (("lacks", required - complete.keys()), ("has the unexpected", state.keys() - own.keys())):
         if keys:
             raise CheckpointError(f"the checkpoint {fault} {', '.join(map(repr, sorted(keys)))}")
     for key, value in complete.items():

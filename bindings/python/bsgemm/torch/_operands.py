@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from bsgemm.torch import _private
+
 _CAST = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -20,7 +22,7 @@ def autocast(first: Tensor, *others: Tensor | None) -> tuple[Any, ...]:
 
 def refuse_tangents(*operands: Tensor | None) -> None:
     """PyTorch would take a custom operator's forward-mode derivative to be zero."""
-    if forward_ad._current_level >= 0 and any(
+    if _private.has_dual_level() and any(
         each is not None and forward_ad.unpack_dual(each).tangent is not None for each in operands
     ):
         raise NotImplementedError("bsgemm's products have no forward-mode derivative (jvp); use reverse mode")

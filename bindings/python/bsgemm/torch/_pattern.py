@@ -1,19 +1,31 @@
-"""The host's copy of a mask, which owns the plans for it, and the way from a mask tensor to that copy."""
+"""The host's copy of a mask, which owns the plans for it."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bsgemm._codes import STORAGES, code_of
-from bsgemm._geometry import Pair, block_sides, read_mask
+from bsgemm._geometry import Mask, Pair, block_sides, grid_of, read_mask
 from bsgemm._plan import Plan
-from bsgemm._streams import is_capturing
+from bsgemm.torch import _private
 
 _LARGEST_BLOCK_SIDE = 1024
+_generations = itertools.count(1)
+
+
+def checked_block(block: int | Pair) -> Pair:
+    sides = block_sides(block)
+    if max(sides) > _LARGEST_BLOCK_SIDE:
+        raise ValueError(f"block is {block!r}; expected sides of 1 to {_LARGEST_BLOCK_SIDE}")
+    return sides
 
 
 class Pattern:
@@ -21,25 +33,64 @@ class Pattern:
 
     def __init__(self, mask: object, shape: Pair | None, block: int | Pair, storage: str) -> None:
         code_of(storage, STORAGES, "storage")
-        self.block, self.storage = block_sides(block), storage
-        if max(self.block) > _LARGEST_BLOCK_SIDE:
-            raise ValueError(f"block is {block!r}; expected sides of 1 to {_LARGEST_BLOCK_SIDE}")
-        self.present, self.shape = read_mask(mask, self.block, shape)
-        self.count = int(np.count_nonzero(self.present))
+        self.block, self.storage = checked_block(block), storage
+        present, self.shape = read_mask(mask, self.block, shape)
+        self.bytes = present.tobytes()
+        self.present: Mask = np.frombuffer(self.bytes, np.bool_).reshape(present.shape)
+        self.grid: tuple[int, ...] = present.shape
+        self.count = int(np.count_nonzero(present))
         packed = storage == "packed"
         self.weight_shape: tuple[int, ...] = (self.count, *self.block) if packed else self.shape[::-1]
-        self.gate_shape: tuple[int, ...] = (self.count,) if packed else self.present.shape
+        self.gate_shape: tuple[int, ...] = (self.count,) if packed else self.grid
+
+        # Patterns that come from one another by `with_mask` have one origin, and know when each block was grown.
+        self.generation = self.origin = next(_generations)
+        self._grown: NDArray[np.int64] | None = None
+        self._next: Callable[[], Pattern | None] = lambda: None
+        self._first_node = 0
+        self._recomputed_from = float("inf")
+        self.is_outdated: Callable[[], bool] = lambda: False  # For the layer that has it, as a CUDA graph asks.
+
         self.calls: dict[object, Any] = {}
         self._plans: dict[object, Plan] = {}
+        self._masks: dict[torch.device, Tensor] = {}
         self._positions: dict[torch.device, Tensor] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pattern, (self.present, self.shape, self.block, self.storage)
+        return rebuild_pattern, (np.packbits(self.present).tobytes().hex(), self.shape, self.block, self.storage)
 
-    def with_mask(self, mask: object) -> "Pattern":
-        """This very pattern, and so its plans, if the mask is equal."""
-        other = Pattern(mask, self.shape, self.block, self.storage)
-        return self if np.array_equal(other.present, self.present) else other
+    def with_mask(self, mask: object) -> Pattern:
+        """The pattern that follows this one. It is this very one, with its plans, if the mask is equal."""
+        new = Pattern(mask, self.shape, self.block, self.storage)
+        if new.bytes == self.bytes:
+            return self
+        if (known := self._next()) is not None and known.bytes == new.bytes:
+            return known  # A weight and its gate that are loaded one by one must end under one pattern.
+        new.origin, self._next = self.origin, weakref.ref(new)
+        new._grown = np.where(self.present, 0 if self._grown is None else self._grown, new.generation)
+        if self._plans or self._first_node:
+            new._first_node = _private.next_node_number()
+        return new
+
+    def shared_with(self, later: Pattern) -> Mask:
+        """The blocks of both, less those that were dropped and grown again in between."""
+        both = self.present & later.present
+        if later.origin != self.origin or later._grown is None:
+            return both
+        return both & (later._grown <= self.generation)
+
+    def check_recomputation(self) -> None:
+        """Refuses a forward product within a backward pass whose graph is older than this pattern."""
+        if not self._first_node or (node := _private.current_node()) is None:
+            return
+        number, now = _private.number_of(node), _private.next_node_number()
+        # A GPU's backward thread numbers the nodes of nested checkpoints by a count of its own.
+        if number < self._first_node and not self._recomputed_from <= number < now:
+            raise RuntimeError(
+                "a sparse layer's mask has changed since the forward pass that activation checkpointing is now "
+                "repeating; change masks after the backward pass"
+            )
+        self._recomputed_from = min(self._recomputed_from, now - 1)
 
     def plan(self, dtype: torch.dtype, device: torch.device, precision: str = "exact") -> Plan:
         key = dtype, device, precision
@@ -53,56 +104,62 @@ class Pattern:
     def positions(self, device: torch.device) -> Tensor:
         """Where each block lies in the flattened mask."""
         if device not in self._positions:
-            with torch.inference_mode(False):
-                self._positions[device] = torch.from_numpy(np.flatnonzero(self.present)).to(device)
+            self._positions.setdefault(device, constant(np.flatnonzero(self.present), device))
         return self._positions[device]
 
-    def keep_if_captured(self, mask: Tensor, stream: int) -> None:
-        """Keeps the mask too: another at its address would replay the graph that torch.compile recorded for this."""
-        if is_capturing(stream):
-            _captured[self, mask.data_ptr()] = mask
-
     def mask_on(self, device: torch.device) -> Tensor:
-        """A new tensor from which the operators find this pattern without reading it back."""
-        with torch.inference_mode(False):
-            mask = torch.from_numpy(self.present.copy()).to(device)
-        self.stand_for(mask)
-        return mask
+        """A tensor that nothing writes to and no user sees, so that `owner_of` can answer without reading it."""
+        if device not in self._masks:
+            mask = self._masks.setdefault(device, constant(self.present, device))
+            _owners[mask.untyped_storage()] = weakref.ref(self)
+        return self._masks[device]
 
-    def stand_for(self, mask: Tensor) -> None:
-        """Says that `mask` holds this pattern, until it is next changed in place."""
-        view, version = _identity(mask, self.shape, self.block, self.storage)
-        _known.setdefault(mask.untyped_storage(), {})[view] = version, self
+    def prepare(self, device: torch.device) -> None:
+        """Makes the tensors now, as nothing can be copied to a GPU while a graph is being captured."""
+        self.mask_on(device)
+        self.positions(device)
 
 
-class Sparsity(NamedTuple):
-    """The four arguments that give an operator its pattern."""
+def rebuild_pattern(mask: str, shape: Pair, block: Pair, storage: str) -> Pattern:
+    """Saved optimisers name this function and its arguments, so both must stay."""
+    down, across = grid_of(shape, block)
+    present = np.unpackbits(np.frombuffer(bytes.fromhex(mask), np.uint8))[: down * across].reshape(down, across)
+    return Pattern(present, shape, block, storage)
+
+
+class TracedPattern(NamedTuple):
+    """Stands for a pattern while the compiler traces, when its mask has no values."""
 
     mask: Tensor
-    shape: Sequence[int]
-    block: Sequence[int]
+    shape: Pair
+    block: Pair
     storage: str
+    blocks: int
 
-    def pattern(self) -> Pattern:
-        """A mask is read when it is first seen, and again after it has been changed in place."""
-        view, version = _identity(*self)
-        seen, pattern = _known.get(self.mask.untyped_storage(), {}).get(view, (None, None))
-        if pattern is None:
-            pattern = Pattern(self.mask, (*self.shape,), (*self.block,), self.storage)  # type: ignore[arg-type]
-        elif seen == version:
-            return pattern
-        else:
-            pattern = pattern.with_mask(self.mask)
-        pattern.stand_for(self.mask)
-        return pattern
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(self.mask.shape)
 
+    def mask_on(self, device: torch.device) -> Tensor:
+        return self.mask if self.mask.device == device else self.mask.to(device)
+
+    def positions(self, device: torch.device) -> Tensor:
+        return self.mask_on(device).flatten().byte().argsort(descending=True, stable=True)[: self.blocks]
+
+
+AnyPattern: TypeAlias = Pattern | TracedPattern
 
 # By storage, since compiled code and saved-tensor hooks pass aliases of a mask.
-_known: WeakKeyDictionary[object, dict[object, tuple[object, Pattern]]] = WeakKeyDictionary()
-# PyTorch does not tell when a graph is destroyed.
-_captured: dict[tuple[Pattern, int], Tensor] = {}
+_owners: weakref.WeakKeyDictionary[object, weakref.ref[Pattern]] = weakref.WeakKeyDictionary()
 
 
-def _identity(mask: Tensor, shape: Sequence[int], block: Sequence[int], storage: str) -> tuple[object, object]:
-    view = mask.storage_offset(), mask.shape, mask.stride(), mask.dtype, *shape, *block, storage
-    return view, 0 if mask.is_inference() else mask._version
+def owner_of(mask: Tensor) -> Pattern | None:
+    """The pattern whose `mask_on` made the tensor."""
+    owner = _owners.get(mask.untyped_storage())
+    return None if owner is None else owner()
+
+
+def constant(array: NDArray[Any], device: torch.device | str) -> Tensor:
+    """A new, ordinary tensor, whatever mode is on."""
+    with torch.inference_mode(False), _private.without_modes():
+        return torch.from_numpy(array.copy()).to(device)

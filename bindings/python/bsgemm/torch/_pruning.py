@@ -7,16 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from bsgemm.torch._linear import Linear
-from bsgemm.torch._mask_change import Optimizers, change_masks
+from bsgemm.torch._masked_module import change_masks
+from bsgemm.torch._optimizers import Optimizers
 from bsgemm.torch._report import LayerReport, Report
-from bsgemm.torch._selection import Names, check_fraction, check_rankable, largest, select, top_blocks
+from bsgemm.torch._selection import Names, Selection, check_fraction, check_rankable, largest, top_blocks
 
 
 class _Ranking:
     """The chosen layers, with their masks and their blocks' norms on the host."""
 
     def __init__(self, model: nn.Module, include: Names, exclude: Names) -> None:
-        self.layers = select(model, lambda module: isinstance(module, Linear), "sparse", include, exclude)
+        self.layers = Selection(model, (Linear,), "sparse", include, exclude).layers
         self.masks = {name: layer.mask.cpu() for name, layer in self.layers.items()}
         self.norms = {name: check_rankable(name, layer.block_norms()) for name, layer in self.layers.items()}
 
@@ -28,7 +29,7 @@ class _Ranking:
         change_masks({repr(name): (self.layers[name], mask) for name, mask in masks.items()}, optimizer)
         return Report(
             {
-                name: LayerReport.of(layer._pattern.shape, layer.block, layer.mask.cpu(), self.norms[name])
+                name: LayerReport.of(layer.pattern.shape, layer.block, layer.mask.cpu(), self.norms[name])
                 for name, layer in self.layers.items()
             }
         )
@@ -44,6 +45,8 @@ def prune(
     exclude: Names = (),
 ) -> Report:
     """Drops the sparse layers' smallest blocks until at most `density` of all blocks remain. It never adds one.
+
+    No layer loses its last block, unless `density` is 0.
 
     `optimizer` is as in `Linear.set_mask`, and the other arguments are as in `sparsify`.
     """

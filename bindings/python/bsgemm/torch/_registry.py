@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bsgemm.torch import _private
+
 _library = torch.library.Library("bsgemm", "DEF")
 _PLAIN = (Tensor, nn.Parameter)
 
@@ -18,8 +20,7 @@ def is_plain(a: Tensor, b: Tensor) -> bool:
         and type(a) in _PLAIN
         and type(b) in _PLAIN
         and not (a.is_meta or a.is_neg() or b.is_neg())
-        and not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
-        and not torch._C._is_tracing()
+        and not _private.is_watched()
     )
 
 

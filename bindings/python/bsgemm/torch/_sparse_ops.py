@@ -9,9 +9,9 @@ from torch import Tensor
 from bsgemm.torch import _kernels
 from bsgemm.torch._activations import needs_preactivation, preactivation_gradient
 from bsgemm.torch._layouts import spread
-from bsgemm.torch._pattern import Sparsity
 from bsgemm.torch._registry import define, is_plain
 from bsgemm.torch._shapes import fitted, product_shape
+from bsgemm.torch._sparsity import Sparsity
 
 Optional: TypeAlias = Tensor | None
 Gradients: TypeAlias = tuple[Optional, ...]
@@ -41,8 +41,9 @@ def _weight_gradients(
 
 
 def _forward(x: Tensor, w: Tensor, bias: Optional, gate: Optional, *rest: Any) -> tuple[Tensor, Tensor]:
-    sparsity = Sparsity(*rest[:4])
-    y, z = _kernels.multiply("forward", sparsity.pattern(), sparsity.mask, x, w, bias, gate, *rest[4:])
+    pattern = Sparsity(*rest[:4]).pattern(x)
+    pattern.check_recomputation()
+    y, z = _kernels.multiply("forward", pattern, x, w, bias, gate, *rest[4:])
     return y, y.new_empty(0) if z is None else z
 
 
@@ -108,7 +109,7 @@ forward = define(
 
 
 def _backward_input(dy: Tensor, w: Tensor, gate: Optional, *sparsity: Any) -> Tensor:
-    return _kernels.multiply("backward_input", Sparsity(*sparsity).pattern(), sparsity[0], dy, w, None, gate)[0]
+    return _kernels.multiply("backward_input", Sparsity(*sparsity).pattern(dy), dy, w, None, gate)[0]
 
 
 def _fake_backward_input(dy: Tensor, w: Tensor, gate: Optional, *sparsity: Any) -> Tensor:
@@ -141,10 +142,8 @@ backward_input = define(
 
 def _backward_weights(x: Tensor, dy: Tensor, gate: Optional, *rest: Any) -> Tensor:
     *sparsity, weight_shape = rest
-    pattern = Sparsity(*sparsity).pattern()
-    return _kernels.multiply(
-        "backward_weights", pattern, sparsity[0], x, dy, None, gate, weight_shape=(*weight_shape,)
-    )[0]
+    pattern = Sparsity(*sparsity).pattern(x)
+    return _kernels.multiply("backward_weights", pattern, x, dy, None, gate, weight_shape=(*weight_shape,))[0]
 
 
 def _fake_backward_weights(x: Tensor, dy: Tensor, gate: Optional, *rest: Any) -> Tensor:
@@ -175,7 +174,7 @@ backward_weights = define(
 
 
 def _backward_gate(dw: Tensor, w: Tensor, *sparsity: Any) -> Tensor:
-    return _kernels.gate_gradient(Sparsity(*sparsity).pattern(), dw, w)
+    return _kernels.gate_gradient(Sparsity(*sparsity).pattern(dw), dw, w)
 
 
 def _fake_backward_gate(dw: Tensor, w: Tensor, mask: Tensor, shape: object, block: object, storage: str) -> Tensor:

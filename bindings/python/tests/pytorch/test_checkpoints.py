@@ -96,21 +96,19 @@ def test_one_of_two_tied_entries_is_enough():
     assert_same(model[1].bias, saved[1].bias)
 
 
-def test_the_layer_follows_its_buffer(device):
-    """As a weight averager writes to it, and a functional call replaces it."""
+def test_a_state_dict_in_a_functional_call(device):
     layer, other, x = small_layer(device), small_layer(device, MOVED), torch.randn(64, device=device)
     assert_same(torch.func.functional_call(layer, other.state_dict(), x), other(x))
     assert_same(layer.mask, MASK)
-    average = torch.optim.swa_utils.AveragedModel(layer)
-    average.update_parameters(other)
-    assert_same(average(x), other(x))
-    layer.load_state_dict(average.module.state_dict())
-    assert_same(layer.mask, MOVED)
+    check_against_twin(layer)
+    with pytest.raises(ValueError, match="without their mask"):
+        torch.func.functional_call(layer, {"weight": other.state_dict()["weight"]}, x)
 
 
 def test_a_parametrized_weight():
     saved, layer = (nn.utils.parametrizations.weight_norm(small_layer(mask=mask)) for mask in (MOVED, MASK))
     layer.load_state_dict(saved.state_dict())
+    assert_same(layer.mask, MOVED)
     assert_same(layer(torch.ones(64)), saved(torch.ones(64)))
     compiled = torch.compile(layer, fullgraph=True, backend="eager")
     assert_same(compiled(torch.ones(64)), saved(torch.ones(64)))

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import bsgemm
-from bsgemm.torch import Linear, densify, sparsify
+from bsgemm.torch import Linear, densify, prune, sparsify
 from twins import ACTIVATIONS, assert_close, assert_same, by_elements, small_layer
 
 
@@ -31,7 +31,7 @@ def test_there_and_back(device, storage, gate):
     model = mlp(device).eval()
     model[0].requires_grad_(False)
     dense, x, random_state = copy.deepcopy(model), torch.randn(3, 40, device=device), torch.get_rng_state()
-    report = sparsify(model, (16, 8), 0.3, storage=storage, gate=gate)
+    report = sparsify(model, (16, 8), 0.3, ["0", "2.0"], storage=storage, gate=gate)
     assert torch.equal(torch.get_rng_state(), random_state)
     for name, line in report.layers.items():
         layer, weight = model.get_submodule(name), dense.get_submodule(name).weight
@@ -86,7 +86,7 @@ def test_what_is_left_alone():
     with pytest.warns(UserWarning, match="head: its weight is tied to table.weight"):
         report = sparsify(model, 2)
     assert [name for name, module in model.named_modules() if isinstance(module, Linear)] == ["plain"]
-    assert list(report.skipped) == ["head", "view", "viewed", "hooked", "attention.out_proj"]
+    assert list(report.skipped) == ["head", "view", "viewed", "hooked", "attention.out_proj", "attention"]
     assert "hooked was left alone: it has hooks" in str(report)
 
 
@@ -131,8 +131,13 @@ def with_nan():
         (mlp, {"density": 80}, "density is 80"),
         (mlp, {"block": 0}, "block is 0"),
         (mlp, {"block": 4096}, "1 to 1024"),
+        (mlp, {"block": 10**5}, "1 to 1024"),
+        (mlp, {"density": 0}, "density is 0; expected more than 0"),
+        (mlp, {"include": ["0", "2.1"]}, "no dense layer matches '2.1' in include"),
+        (mlp, {"exclude": "head"}, "no dense layer matches 'head' in exclude"),
+        (mlp, {"exclude": "2"}, "no dense layer matches '2' in exclude"),  # Only a container has this name.
         (mlp, {"storage": "bsr"}, "storage is 'bsr'"),
-        (with_nan, {}, "'2.0' holds NaN"),
+        (with_nan, {"include": "2.0"}, "'2.0' holds NaN"),
         (lambda: mlp("meta"), {}, "meta device"),
         (lambda: nn.Linear(4, 4), {}, "itself a layer"),
     ],
@@ -143,3 +148,47 @@ def test_a_refusal_changes_nothing(make, keywords, message):
     with pytest.raises(ValueError, match=message):
         sparsify(model, **keywords)
     assert list(model.modules()) == before
+
+
+def test_heads_are_left_alone_unless_named():
+    def classifier():
+        return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
+
+    report = sparsify(classifier(), 8)
+    assert (list(report.layers), list(report.skipped)) == (["0", "2"], ["4"])
+    assert "output head" in report.skipped["4"]
+    assert list(sparsify(classifier(), 8, include=["*", "4"]).layers) == ["0", "2", "4"]
+
+
+def test_the_head_of_a_vision_transformer():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=32, num_labels=64, **sizes))
+    report = sparsify(model, 8)
+    assert (len(report.layers), "output head" in report.skipped["classifier"]) == (6, True)
+    assert model.eval()(torch.randn(2, 3, 32, 32)).logits.diff(dim=0).all()
+
+
+def test_no_layer_is_emptied():
+    model = nn.Sequential(nn.Linear(64, 1024), nn.ReLU(), nn.Linear(1024, 64), nn.ReLU(), nn.Linear(64, 64))
+    report = sparsify(model, 16, 0.2, scope="global")
+    assert sum(line.block_count for line in report.layers.values()) == round(0.2 * (256 + 256 + 16))
+    assert len(report.layers) == 3
+    assert all(line.block_count for line in report.layers.values())
+    assert all(line.block_count for line in prune(model, 1e-6, scope="global").layers.values())
+
+
+def test_a_shared_layer_is_excluded_by_either_name():
+    shared = nn.Linear(8, 8)
+    model = nn.ModuleDict({"first": shared, "other": nn.Linear(8, 8), "second": shared})
+    assert list(sparsify(model, 2, exclude="second").layers) == ["other"]
+
+
+def test_experts_are_reported():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_key_value_heads": 2}
+    model = transformers.MixtralForCausalLM(transformers.MixtralConfig(vocab_size=20, num_attention_heads=2, **sizes))
+    report = sparsify(model, 4)
+    assert "gate_up_proj and down_proj" in report.skipped["model.layers.0.mlp.experts"]
+    assert "lm_head" in report.skipped
+    assert len(report.layers) == 4

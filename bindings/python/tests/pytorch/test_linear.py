@@ -31,6 +31,7 @@ from twins import (
     host,
     layer_of_ones,
     small_layer,
+    stored,
 )
 
 
@@ -92,7 +93,7 @@ def test_a_full_mask_replaces_nn_linear(device):
 
 def test_absent_weights_never_reach_a_result(device):
     layer = layer_of_ones(device, storage="dense", gate=True)
-    layer.weight.data[layer.weight == 0] = torch.nan
+    layer.weight.detach().values()[layer.weight == 0] = torch.nan
     layer(torch.ones(5, 64, device=device)).sum().backward()
     assert_same(layer(torch.ones(64, device=device)), Y)
     assert_same(layer.gate.grad, 5 * 256 * MASK)
@@ -144,7 +145,8 @@ def test_only_the_needed_gradients(trained, products, saved):
     with Recorder() as recorder:
         y.sum().backward()
     assert recorder.seen == products
-    assert {name for name in ("x", "weight") if any(tensors[name] is each for each in kept)} == saved
+    addresses = {each.data_ptr() for each in kept}
+    assert {name for name in ("x", "weight") if stored(tensors[name]).data_ptr() in addresses} == saved
     assert [name for name, tensor in tensors.items() if tensor.grad is not None] == [trained]
 
 
@@ -229,7 +231,8 @@ def test_threads_share_a_layer(device):
 def test_the_mask_is_not_shared():
     mask = MASK.astype(bool)
     layer = small_layer(mask=mask)
-    mask[:] = layer.mask[:] = False
+    copied = layer.mask
+    mask[:] = copied[:] = False
     assert_same(layer.state_dict()["mask"], MASK)
     check_against_twin(layer)
 

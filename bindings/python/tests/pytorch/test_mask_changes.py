@@ -42,17 +42,6 @@ def kept_by(layer, *masks):
     return by_elements(kept, layer.block, (layer.in_features, layer.out_features)), kept
 
 
-@torch.no_grad()
-def change_twin(twin, layer, mask, optimizer):
-    kept = kept_by(layer, twin.mask.numpy(), mask)
-    for parameter, keep in zip((twin.weight, twin.gate), kept, strict=True):
-        for tensor in (parameter, parameter.grad, *optimizer.state[parameter].values()):
-            if tensor.dim():
-                tensor *= keep
-    twin.mask = torch.from_numpy(mask)
-    twin.gate += twin.mask & ~kept[1]
-
-
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("seed", range(3))
 def test_training_follows_a_dense_twin(device, storage, optimizer, seed):
@@ -69,12 +58,11 @@ def test_training_follows_a_dense_twin(device, storage, optimizer, seed):
         (twin(x) - 1).square().mean().backward()
         if step % 2:
             layer.set_mask(masks[step // 2], ours)
-            change_twin(twin, layer, masks[step // 2], theirs)
+            twin.set_mask(masks[step // 2], theirs)
         for each in (ours, theirs):
             each.step()
             each.zero_grad()
-        assert_close(as_matrix(layer, layer.weight), twin.weight, 1e-9)
-        assert_close(as_grid(layer, layer.gate), twin.gate, 1e-9)
+        twin.assert_weights(layer)
     assert all(now is before for now, before in zip(layer.parameters(), parameters, strict=True))
 
 
@@ -108,7 +96,7 @@ def test_a_gradient_of_the_input_alone_leaves_the_weights_untouched():
 def test_old_plans_and_weights_are_freed():
     layer = small_layer()
     loss = layer(torch.ones(64)).sum()
-    old_weights, old_plans = weakref.ref(layer._handover), weakref.ref(layer._pattern)
+    old_weights, old_plans = weakref.ref(layer.weight.untyped_storage()), weakref.ref(layer.pattern)
     layer.set_mask(MOVED)
     loss.backward()
     assert old_weights() is None
@@ -129,11 +117,8 @@ def test_factored_state_and_several_optimisers(storage):
 
 def test_a_refused_change_changes_nothing():
     model = nn.Sequential(Linear(64, 64, 16, np.ones((4, 4))), small_layer())
-    optimizer = torch.optim.LBFGS(model[1].parameters())
-    optimizer.step(lambda: (loss := model(torch.ones(64)).square().sum()).backward() or loss.detach())
     before = copy.deepcopy(model.state_dict())
     for change, message in (
-        (lambda: prune(model, 0.1, optimizer=optimizer), "LBFGS's state .* for '1' is not laid out by blocks"),
         (lambda: model[1].set_mask(MASK.T), "mask.shape is"),
         (lambda: prune(model, 20), "density is 20"),
         (lambda: prune(model, 0.1, scope="all"), "scope is 'all'"),
@@ -150,9 +135,7 @@ def ranked_layers(device, storage):
     model = nn.Sequential(*(Linear(4, 8, 2, [[1, 1, 1, 0], [0, 1, 1, 1]], storage=storage) for _ in range(2)))
     for index, layer in enumerate(model):
         values = (torch.arange(1.0, 9).view(2, 4) + 10 * index) * layer.mask
-        layer.weight.data[...] = (
-            by_elements(values, (2, 2), (4, 8)) if storage == "dense" else values[layer.mask, None, None]
-        )
+        layer.weight.data[...] = by_elements(values, (2, 2), (4, 8))
     return model.to(device)
 
 
@@ -169,7 +152,7 @@ def test_prune(device, storage):
 
 def test_prune_ranks_by_the_gated_weights():
     layer = small_layer(gate=True)
-    layer.gate.data[1] = 0
+    layer.gate.data[0, 2] = 0
     prune(layer, 4 / 12)
     assert_same(layer.mask, [[1, 0, 0], *MASK[1:].tolist()])
 

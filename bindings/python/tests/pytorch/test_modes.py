@@ -21,22 +21,15 @@ from twins import (
     Y,
     assert_close,
     assert_same,
+    by_elements,
     check_against_twin,
     host,
     layer_of_ones,
+    on_cuda,
     small_layer,
 )
 
-on_cuda = pytest.mark.parametrize("device", ["cuda"], indirect=True)
-
-
-@pytest.fixture(autouse=True)
-def nothing_compiled(monkeypatch):
-    monkeypatch.undo()  # The poison is no part of a traced graph.
-    torch.compiler.reset()
-    # These caches do not notice a change to an operator's derivative.
-    with torch.compiler.config.patch(force_disable_caches=True), torch._inductor.config.patch(compile_threads=1):
-        yield
+pytestmark = pytest.mark.usefixtures("nothing_compiled")
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -82,12 +75,15 @@ def test_a_compiled_layer_follows_its_mask(device, storage):
     assert counter.frame_count == (2 if storage == "packed" else 1)  # Only a new shape compiles again.
 
 
-def test_a_compiled_backward_pass_refuses_a_changed_mask(storage):
-    layer = small_layer(storage=storage)
-    y = torch.compile(layer, fullgraph=True, backend="aot_eager")(torch.ones(5, 64, requires_grad=True))
+def test_a_compiled_backward_pass_keeps_its_mask(device, storage):
+    layer, x = small_layer(device, storage=storage), torch.ones(5, 64, device=device, requires_grad=True)
+    twin, wide = Twin(layer), host(x).requires_grad_()
+    y = torch.compile(layer, fullgraph=True, backend="aot_eager")(x)
     layer.set_mask(MOVED)
-    with pytest.raises(RuntimeError, match="modified by an inplace"):
-        y.sum().backward()
+    y.sum().backward()
+    twin(wide).sum().backward()
+    assert_close(x.grad, wide.grad)
+    assert_close(layer.weight.grad, twin.weight.grad * by_elements(torch.tensor(MOVED), (16, 16), (64, 48)))
 
 
 def test_export(tmp_path):

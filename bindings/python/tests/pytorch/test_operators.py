@@ -206,12 +206,15 @@ def test_operands_of_a_mapped_file_may_be_misaligned():
     torch.testing.assert_close(found, expected)
 
 
-def test_a_mask_changed_in_place_is_read_again(device):
-    mask, x, w = (torch.ones(shape, device=device) for shape in ((2, 2), (4,), (4, 4)))
-    assert_same(sparse.forward(x, w, mask, 2, storage="dense"), [4, 4, 4, 4])
-    mask[0, 1] = 0
-    assert_same(sparse.forward(x, w, mask, 2, storage="dense"), [4, 4, 2, 2])
-    assert_same(sparse.forward(x, w, mask.T, 2, storage="dense"), [2, 2, 4, 4])
+@pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if name not in (None, "leaky_relu")])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_chain_whose_middle_is_beyond_fp16(device, activation, masked):
+    """Each element of a @ b.T is -65536."""
+    a, b, c = (torch.full((16, 64), value, device=device).half().requires_grad_() for value in (32, -32, 1))
+    options = {"mask": torch.ones(1, 1, device=device), "block": 16} if masked else {}
+    e = sparse.chain(a, b, c, activation=activation, **options)
+    for found in (e, *torch.autograd.grad(e.sum(), (a, b, c))):
+        assert_same(found, torch.zeros(16, 64))
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,13 @@
 import functools
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
-from bsgemm.torch import Linear
+from bsgemm import masks
+from bsgemm.torch import BlockSparseTensor, Linear
 from kinds import MASK
 
 ACTIVATIONS = {
@@ -24,9 +26,11 @@ MOVED = np.array([[0, 1, 1], [1, 0, 0], [1, 0, 0], [1, 0, 0]])
 FEWER = np.array([[0, 0, 1], [0, 1, 0], [1, 0, 0], [0, 0, 0]])
 MORE = np.array([[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 0, 1]])
 
+on_cuda = pytest.mark.parametrize("device", ["cuda"], indirect=True)
+
 
 def host(tensor):
-    return tensor.detach().to("cpu", torch.float64, copy=True)
+    return tensor.detach().to_dense().to("cpu", torch.float64, copy=True)
 
 
 def assert_close(found, expected, tolerance=None):
@@ -59,12 +63,17 @@ def matrix_of(weights, mask, block, shape):
     return matrix[: shape[0], : shape[1]].T.contiguous()
 
 
+def stored(tensor):
+    """The memory of a block-sparse tensor, so that these references do not rest on its own dense form."""
+    return tensor.detach().values() if isinstance(tensor, BlockSparseTensor) else tensor
+
+
 def as_matrix(layer, weights):
-    return matrix_of(weights, layer.mask.cpu(), layer.block, (layer.in_features, layer.out_features))
+    return matrix_of(stored(weights), layer.mask.cpu(), layer.block, (layer.in_features, layer.out_features))
 
 
 def as_grid(layer, gates):
-    grid = torch.zeros(layer.mask.shape, dtype=torch.float64)
+    grid, gates = torch.zeros(layer.mask.shape, dtype=torch.float64), stored(gates)
     return host(gates) if gates.dim() == 2 else grid.masked_scatter(layer.mask.cpu(), host(gates))
 
 
@@ -75,11 +84,43 @@ def small_layer(device="cpu", mask=MASK, **keywords):
     return layer
 
 
+def square_layer(seed=0, device="cpu", **keywords):
+    """Each seed has other weights, under another mask of as many blocks."""
+    torch.manual_seed(seed)
+    return Linear(64, 64, 8, masks.random(8, 0.5, seed), device=device, **keywords)
+
+
+def elements_of(layer):
+    """[out, in], true in the layer's blocks."""
+    return by_elements(layer.mask.cpu(), layer.block, (layer.in_features, layer.out_features))
+
+
+def linear_like(layer):
+    """The `nn.Linear` that computes the same, of the same type and on the same device."""
+    twin = nn.Linear(layer.in_features, layer.out_features)
+    twin.weight, twin.bias = nn.Parameter(as_matrix(layer, layer.weight)), nn.Parameter(host(layer.bias))
+    return twin.to(layer.bias)
+
+
+def train(model, optimizer, steps=1):
+    """On the same inputs each time."""
+    like, generator = next(model.parameters()), torch.Generator().manual_seed(0)
+
+    def loss():
+        optimizer.zero_grad()
+        value = (model(x) - 1).square().mean()
+        value.backward()
+        return value
+
+    for _ in range(steps):
+        x = torch.randn(6, 64, generator=generator).to(like.device, like.dtype)
+        optimizer.step(loss)
+
+
 def layer_of_ones(device="cpu", **keywords):
     """On ones, y is Y by block, dx is DX, and dW is the number of rows."""
     layer = Linear(64, 48, 16, MASK, bias=False, device=device, **keywords)
-    present = by_elements(torch.tensor(MASK), (16, 16), (64, 48))
-    layer.weight.data[...] = 1 if layer.storage == "packed" else present.to(layer.weight)
+    layer.weight.data[...] = 1
     return layer
 
 
@@ -102,6 +143,26 @@ class Twin(nn.Module):
         return self.activation(
             functional.linear(x, self.weight * by_elements(factors, self.block, self.shape), self.bias)
         )
+
+    @torch.no_grad()
+    def set_mask(self, mask, optimizer=None):
+        """New blocks start at zero, with a gate of one."""
+        mask = torch.as_tensor(mask).bool().cpu()
+        kept = self.mask.bool() & mask
+        for parameter, keep in ((self.weight, by_elements(kept, self.block, self.shape)), (self.gate, kept)):
+            state = {} if optimizer is None else optimizer.state.get(parameter, {})
+            for tensor in () if parameter is None else (parameter, parameter.grad, *state.values()):
+                if torch.is_tensor(tensor) and tensor.shape == parameter.shape:
+                    tensor *= keep
+        self.mask = mask
+        if self.gate is not None:
+            self.gate += mask & ~kept
+
+    def assert_weights(self, layer, tolerance=1e-9):
+        assert_same(layer.mask, self.mask)
+        assert_close(as_matrix(layer, layer.weight), self.weight * elements_of(layer), tolerance)
+        if self.gate is not None:
+            assert_close(as_grid(layer, layer.gate), self.gate * self.mask, tolerance)
 
     def assert_gradients(self, layer, tolerance=None):
         tolerance = tolerance or TOLERANCES[layer.weight.dtype]

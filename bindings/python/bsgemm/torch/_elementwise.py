@@ -1,0 +1,177 @@
+"""Elementwise operators on block-sparse tensors' blocks: one at a time, in lists, or as fused optimiser steps."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bsgemm.torch import _graphs, _layouts, _private
+from bsgemm.torch._blocks import Blocks, Role
+from bsgemm.torch._pattern import AnyPattern, Pattern
+from bsgemm.torch._tensor import BlockSparseTensor, has_blocks, same_form, wrap
+
+# These give zero where their first operand is zero, and those where all of their tensor operands are.
+_SCALINGS = {"mul", "div", "neg", "abs", "sqrt", "sign", "sgn", "tanh", "trunc", "round", "relu", "zero", "nan_to_num"}
+_SUMS = {"add", "sub", "lerp", "addcmul", "maximum", "minimum"}
+_STEPS = {"fused_adam", "fused_adamw", "fused_sgd", "fused_adagrad", "amp_foreach_non_finite_check_and_unscale"}
+_NOT_ELEMENTWISE = {"norm", "max", "powsum", "copy", "clone"}
+
+
+class Operator:
+    """What the rules need to know of an operator's schema."""
+
+    def __init__(self, operator: Any) -> None:
+        schema = _private.schema_of(operator)
+        name = operator.overloadpacket.__name__.strip("_")
+        self.name = name.removeprefix("foreach_")
+        self.takes_lists = name.startswith("foreach_") or name in _STEPS
+        self.is_elementwise = (
+            self.takes_lists or torch.Tag.pointwise in operator.tags or name in ("zero", "fill")
+        ) and self.name not in _NOT_ELEMENTWISE
+        self.arguments = [argument.name for argument in schema.arguments]
+        self.written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
+        self.results = len(schema.returns)
+        self.returns_views = any(each.alias_info and not each.alias_info.is_write for each in schema.returns)
+
+
+describe = functools.cache(Operator)
+
+
+def run(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Returns NotImplemented, with nothing changed, if the operands need the dense matrix."""
+    about = describe(operator)
+    named = dict(zip(about.arguments, args, strict=False)) | kwargs
+    if about.takes_lists:
+        names = [name for name, each in named.items() if isinstance(each, list) and each and torch.is_tensor(each[0])]
+        rows = [dict(zip(names, row, strict=True)) for row in zip(*(named[name] for name in names), strict=True)]
+    else:
+        names = [name for name, each in named.items() if torch.is_tensor(each)]
+        rows = [{name: named[name] for name in names}]
+    if about.results > 1 or any(
+        isinstance(each, BlockSparseTensor) for name, each in named.items() if name not in names
+    ):
+        return NotImplemented
+    groups = [_Group(about, row, named) for row in rows]
+    if not all(group.can_stay_sparse() for group in groups):
+        return NotImplemented
+
+    unwrapped = [group.unwrap() for group in groups]
+    plain = named | {
+        name: [row[name] for row in unwrapped] if about.takes_lists else unwrapped[0][name] for name in names
+    }
+    result = operator(*(plain[name] for name in about.arguments[: len(args)]), **{name: plain[name] for name in kwargs})
+    if about.written:
+        for group in groups:
+            group.finish()
+        return named[next(iter(about.written))] if about.results else None
+    if about.takes_lists:
+        return [group.wrap(each) for group, each in zip(groups, result, strict=True)]
+    return groups[0].wrap(result)
+
+
+class _Group:
+    """The tensors that meet element by element."""
+
+    def __init__(self, about: Operator, tensors: dict[str, Tensor], named: dict[str, Any]) -> None:
+        self._about, self._tensors, self._named = about, tensors, named
+        self._sparse = {name: each.blocks for name, each in tensors.items() if isinstance(each, BlockSparseTensor)}
+        self._written = [blocks for name, blocks in self._sparse.items() if name in about.written]
+
+    def can_stay_sparse(self) -> bool:
+        if not self._sparse:
+            return True
+        first = next(iter(self._sparse))
+        lead, size = self._sparse[first], self._tensors[first].shape
+        if not all(has_blocks(self._tensors[name]) and same_form(lead, each) for name, each in self._sparse.items()):
+            return False
+        dense = {name: each for name, each in self._tensors.items() if name not in self._sparse and each.dim()}
+        self._keeps_zeros = not dense and self._gives_zero()
+        if not self._about.written:
+            # Traced code could not fill such a result later, as a COPY allows.
+            is_traced = not isinstance(lead.contents[1], Pattern)
+            return self._keeps_zeros and not (is_traced and self._role() is Role.COPY)
+        if not self._written or dense.keys() & self._about.written:
+            return False
+        if not self._keeps_zeros and any(each.role is Role.COPY for each in self._written):
+            return False
+        return all(torch.broadcast_shapes(each.shape, size) == size for each in dense.values())
+
+    def _gives_zero(self) -> bool:
+        """Where every block-sparse operand is zero. A quotient of two counts, as if its divisor had an epsilon."""
+        name, named = self._about.name, self._named
+        if name in _STEPS:
+            return True
+        if name in _SUMS or name == "addcdiv":
+            terms = named.keys() & {"self", "other", "end", "tensors1", "tensor1"}
+            return terms <= self._sparse.keys() and not named.keys() & {"scalar", "scalars"} - self._factors()
+        if name == "pow":
+            return "self" in self._sparse and isinstance(named["exponent"], int | float) and named["exponent"] > 0
+        return name in _SCALINGS and ("self" in self._sparse or name == "mul")
+
+    def _factors(self) -> set[str]:
+        return {"scalars"} if self._about.name in ("addcmul", "addcdiv") else set()
+
+    def _role(self) -> Role:
+        return Role.STATE if any(each.role is Role.STATE for each in self._sparse.values()) else Role.COPY
+
+    def unwrap(self) -> dict[str, Tensor]:
+        if not self._sparse:
+            return self._tensors
+        self._pattern = pattern = self._common_pattern()
+        if isinstance(pattern, Pattern):
+            for blocks in self._written:
+                blocks.move(pattern)
+        lead = self._written[0] if self._written else next(iter(self._sparse.values()))
+        size = _layouts.size_of(pattern, lead.is_gate)
+
+        def values_of(name: str, tensor: Tensor) -> Tensor:
+            if name not in self._sparse:
+                return lead.select(tensor.expand(size)) if tensor.dim() else tensor
+            blocks = self._sparse[name]
+            if isinstance(pattern, Pattern) or blocks.contents[1] is pattern:
+                return blocks.under(pattern)
+            _graphs.assert_one_mask(blocks.contents[1], pattern, tensor.device)
+            return blocks.values
+
+        return {name: values_of(name, tensor) for name, tensor in self._tensors.items()}
+
+    def _common_pattern(self) -> AnyPattern:
+        """State follows its parameter, or else the newest mask. A sum of weights has the blocks of all of them."""
+        operands = [*self._written, *self._sparse.values()]
+        first = operands[0].current()[1]
+        if not isinstance(first, Pattern) or all(each.current()[1] is first for each in operands[1:]):
+            return first
+        parameters = [each for each in operands if each.role is Role.PARAMETER]
+        lead = next((each for each in self._written if each.role is not Role.STATE), None)
+        if lead is None and self._role() is Role.STATE:
+            if parameters:
+                return parameters[0].pattern
+            return max((each.pattern for each in operands), key=lambda pattern: pattern.generation)
+        lead = lead or operands[0]
+        pattern = lead.pattern
+        if self._about.name not in _SUMS:
+            return pattern
+        present = pattern.present
+        for each in operands:  # A parameter's own earlier values do not bring back the blocks that it has dropped.
+            is_own = lead.role is Role.PARAMETER and self._written and each.pattern.origin == pattern.origin
+            if each.role is not Role.STATE and not is_own and each.pattern.bytes != pattern.bytes:
+                present = present | each.pattern.present
+        return pattern if present is pattern.present else pattern.with_mask(present)
+
+    def finish(self) -> None:
+        for blocks in self._written:
+            self._clear(blocks)
+
+    def wrap(self, values: Tensor) -> Tensor:
+        if not self._sparse:
+            return values
+        blocks = Blocks(values, self._pattern, next(iter(self._sparse.values())).is_gate, self._role())
+        self._clear(blocks)
+        return wrap(blocks)
+
+    def _clear(self, blocks: Blocks) -> None:
+        divides_by_zero = self._about.name == "addcdiv" or (self._about.name == "div" and "other" in self._sparse)
+        if divides_by_zero or not self._keeps_zeros:
+            _layouts.clear_unused(blocks.contents[1], blocks.values, blocks.is_gate)

@@ -1,0 +1,26 @@
+"""The hooks into PyTorch. They are set when the first layer is made, so that importing the package changes nothing."""
+
+import functools
+
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from bsgemm.torch import _private
+from bsgemm.torch._ddp import Replicated, notice_ddp
+from bsgemm.torch._optimizers import follow_masks
+from bsgemm.torch._tensor import BlockSparseTensor, has_blocks
+
+
+def _avoid_fused_encoder(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """In inference it would pass the weights to a dense kernel, without the layer's gates and activation."""
+    if isinstance(parent, nn.TransformerEncoderLayer) and child and any(map(has_blocks, child.parameters(False))):
+        parent.activation_relu_or_gelu = False
+
+
+@functools.cache
+def install() -> None:
+    nn.modules.module.register_module_module_registration_hook(notice_ddp)
+    nn.modules.module.register_module_module_registration_hook(_avoid_fused_encoder)
+    register_optimizer_step_pre_hook(follow_masks)
+    _private.allow_foreach(BlockSparseTensor)
+    _private.allow_foreach(Replicated)

@@ -1,0 +1,309 @@
+"""The tensor that a layer's weight and gate are. Its operators are in _dispatch.py."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Sequence
+from typing import Any, TypeGuard
+
+import torch
+from torch import Tensor, nn
+
+from bsgemm._geometry import Pair
+from bsgemm.torch import _layouts, _private
+from bsgemm.torch._blocks import Blocks, Role
+from bsgemm.torch._pattern import AnyPattern, Pattern, TracedPattern, owner_of, rebuild_pattern
+from bsgemm.torch._sparsity import Sparsity
+
+
+class BlockSparseTensor(Tensor):
+    """Acts as a dense matrix that is zero outside a mask, and holds only the blocks, with their mask.
+
+    A layer's weight is one, as are its gate, their gradients and an optimiser's state for them. Elementwise operations
+    run on the blocks. All others run on a dense copy.
+    """
+
+    blocks: Blocks
+    is_view: bool
+    wrapper: weakref.ref[Any] | None = None  # The DistributedDataParallel that holds this parameter.
+
+    __torch_function__ = _private.no_torch_function
+
+    def __new__(cls, data: Tensor, requires_grad: bool = True, **_: object) -> Any:
+        """As `nn.Parameter`, since loaders make a parameter anew by calling its class."""
+        if not isinstance(data, BlockSparseTensor):
+            raise TypeError("a sparse layer's weights cannot be set without their mask; use load_state_dict()")
+        return nn.Parameter(data, requires_grad)
+
+    def __init__(self, *_: object, **__: object) -> None:
+        pass
+
+    def values(self) -> Tensor:
+        """The memory behind the tensor, laid out as in a checkpoint. It is differentiable."""
+        if not has_blocks(self):
+            raise ValueError("this tensor is a view of a block-sparse one, or has been filled; use to_dense()")
+        if torch.is_grad_enabled() and self.requires_grad:
+            return _Values.apply(self)
+        return self.blocks.current()[0].detach()
+
+    def to_dense(self) -> Tensor:
+        """A plain copy. It is differentiable."""
+        return torch.cat([self[None]])[0]
+
+    def follow(self, gradient: Any) -> Any:
+        """A gradient under this tensor's present mask."""
+        if gradient is None or not has_blocks(self):
+            return gradient
+        pattern, is_gate = self.blocks.current()[1], self.blocks.is_gate
+        if not isinstance(pattern, Pattern):
+            return gradient
+        if has_blocks(gradient) and gradient.blocks.current()[1] is pattern:
+            return gradient
+        with torch.inference_mode(False), torch.set_grad_enabled(gradient.requires_grad):
+            if has_blocks(gradient) and not gradient.requires_grad and gradient.blocks.pattern.block == pattern.block:
+                return wrap(Blocks(gradient.blocks.under(pattern), pattern, is_gate, Role.STATE))
+            return _as_gradient(_layouts.from_dense(pattern, gradient.to_dense(), is_gate), pattern, is_gate)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """A parent that multiplies by the weight leaves a dense gradient, and a change of mask an outdated one."""
+        if torch.compiler.is_compiling():  # Its own way to the stored gradient would be this property.
+            return _gradient_outside_compiler(self)
+        stored = Tensor.grad.__get__(self)
+        gradient = self.follow(stored)
+        if gradient is not stored:
+            Tensor.grad.__set__(self, gradient)
+        return gradient
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        Tensor.grad.__set__(self, gradient)
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
+
+    @property
+    def data(self) -> Tensor:
+        return Tensor.data.__get__(self)
+
+    @data.setter
+    def data(self, new: Tensor) -> None:
+        """PyTorch's own would take the type and the device, and leave the values."""
+        own = self.blocks
+        check_matrix(self, new)
+        if has_blocks(new) and same_form(own, new.blocks) and new.blocks.pattern.storage == own.pattern.storage:
+            blocks = new.blocks
+        else:
+            blocks = Blocks(own.select(new.detach().to_dense()), own.pattern, own.is_gate, own.role)
+        Tensor.data.__set__(self, wrap(blocks))
+        self.blocks, self.is_view = blocks, False
+        if own.role is Role.PARAMETER:
+            _make_parameter(blocks)
+            if not own.is_gate and own.pattern.bytes != blocks.pattern.bytes:
+                own.pattern.is_outdated = lambda: True
+
+    @property
+    def _is_param(self) -> bool:
+        """Set by `nn.Parameter`, and read by `isinstance`."""
+        return bool(vars(self).get("is_parameter", False))
+
+    @_is_param.setter
+    def _is_param(self, value: bool) -> None:
+        self.is_parameter = value
+        if value and has_blocks(self):
+            _make_parameter(self.blocks)
+
+    def release(self) -> None:
+        """Ends what a DistributedDataParallel has done to this parameter."""
+        self.wrapper = None
+
+    # ---- What PyTorch would look for in memory
+
+    def data_ptr(self) -> int:
+        raise TypeError("a block-sparse tensor's memory is not a matrix; use its values() or to_dense()")
+
+    def untyped_storage(self) -> Any:
+        """That of the values, for whoever counts memory. PyTorch's tracers need the wrapper's own, which is empty."""
+        is_internal = next(_private.callers(), "").startswith("torch.")
+        return Tensor.untyped_storage(self if is_internal else self.blocks.values)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.blocks.values.nbytes)
+
+    def share_memory_(self) -> Tensor:
+        self.blocks.values.share_memory_()
+        return self
+
+    def is_shared(self) -> bool:
+        return bool(self.blocks.values.is_shared())
+
+    def numpy(self, *, force: bool = False) -> Any:
+        """A copy, and read-only so that a write is not lost."""
+        array = self.to_dense().numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+    def tolist(self) -> Any:
+        return self.detach().to_dense().tolist()
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return self.data_ptr()
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        values, pattern = self.blocks.contents
+        settings = f"size={tuple(self.shape)}, block={pattern.block}, dtype={self.dtype}, device='{self.device}'"
+        if not _private.is_symbolic(values):
+            settings = f"{self.detach().to_dense()!r}, {settings}"
+        return f"BlockSparseTensor({settings}{', requires_grad=True' * self.requires_grad})"
+
+    # ---- Copies
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if not has_blocks(self):
+            return copy.deepcopy(self.detach().to_dense().requires_grad_(self.requires_grad), memo)
+        own = self.blocks
+        pattern = copy.deepcopy(own.pattern, memo)
+        twin = wrap(Blocks(own.values.clone(), pattern, own.is_gate, own.role))
+        return nn.Parameter(twin, self.requires_grad) if self._is_param else twin.requires_grad_(self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not has_blocks(self):
+            return self.detach().to_dense().requires_grad_(self.requires_grad).__reduce_ex__(protocol)
+        own = self.blocks
+        role = Role.COPY if own.role is Role.PARAMETER and not self._is_param else own.role
+        return rebuild_tensor, (*own.current(), own.is_gate, role.name, self.requires_grad)
+
+    # ---- The compiler's view. The mask is a tensor, so that a new one of the same size needs no new code.
+
+    @property
+    def _stored(self) -> Tensor:
+        return self.blocks.values
+
+    @property
+    def _mask(self) -> Tensor:
+        values, pattern = self.blocks.current()
+        return pattern.mask_on(values.device)
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
+        blocks, pattern = self.blocks, self.blocks.contents[1]
+        offset = self.storage_offset() if self.is_view else None
+        return ["_stored", "_mask"], (
+            pattern.shape,
+            pattern.block,
+            pattern.storage,
+            blocks.is_gate,
+            blocks.role.name,
+            offset,
+        )
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], settings: tuple[Any, ...], size: Any, stride: Any) -> Tensor:
+        shape, block, storage, is_gate, role, offset = settings
+        pattern = pattern_of(inner["_stored"], inner["_mask"], shape, block, storage)
+        blocks = Blocks(inner["_stored"], pattern, is_gate, Role[role])
+        return wrap(blocks) if offset is None else wrap(blocks, size, stride, offset)
+
+
+@_private.never_compiled
+def _gradient_outside_compiler(tensor: BlockSparseTensor) -> Tensor | None:
+    return tensor.follow(Tensor.grad.__get__(tensor))
+
+
+def wrap(
+    blocks: Blocks, size: Sequence[int] | None = None, stride: Sequence[int] | None = None, offset: int = 0
+) -> BlockSparseTensor:
+    """The whole tensor, or the view that a size, strides and an offset make of its row-major dense form."""
+    values, pattern = blocks.contents
+    whole = _layouts.size_of(pattern, blocks.is_gate)
+    geometry = (whole,) if size is None else (size, stride, offset)
+    tensor: BlockSparseTensor = _private.make_wrapper(
+        BlockSparseTensor, *geometry, dtype=values.dtype, device=values.device
+    )
+    tensor.blocks = blocks
+    tensor.is_view = size is not None and (tuple(size) != whole or offset != 0 or not tensor.is_contiguous())
+    return tensor
+
+
+def parameter(values: Tensor, pattern: Pattern, is_gate: bool, requires_grad: bool = True) -> BlockSparseTensor:
+    made: BlockSparseTensor = nn.Parameter(wrap(Blocks(values, pattern, is_gate, Role.COPY)), requires_grad)
+    return made
+
+
+def has_blocks(tensor: object) -> TypeGuard[BlockSparseTensor]:
+    """Whether it is a whole block-sparse tensor."""
+    return isinstance(tensor, BlockSparseTensor) and not tensor.is_view and tensor.blocks.role is not Role.FULL
+
+
+def check_matrix(target: Tensor, source: Tensor) -> None:
+    if source.shape != target.shape:
+        raise ValueError(
+            f"a block-sparse tensor of shape {list(target.shape)} cannot take values of shape {list(source.shape)}. "
+            "Packed blocks go with their mask: load them with load_state_dict(), or write to the tensor's values()"
+        )
+
+
+def pattern_of(values: Tensor, mask: Tensor, shape: Pair, block: Pair, storage: str) -> AnyPattern:
+    """The way back from the two tensors that the compiler knows."""
+    if _private.is_symbolic(mask):
+        owner = owner_of(mask) if type(mask) is Tensor else None
+        return owner or TracedPattern(mask, shape, block, storage, values.shape[0])
+    return Sparsity(mask, shape, block, storage).pattern()
+
+
+def rebuild_tensor(values: Tensor, pattern: Pattern, is_gate: bool, role: str, requires_grad: bool) -> Tensor:
+    """Saved optimisers name this function and its arguments, so both must stay."""
+    if values.shape != (expected := pattern.gate_shape if is_gate else pattern.weight_shape):
+        raise ValueError(f"a saved block-sparse tensor has values of {list(values.shape)}; expected {list(expected)}")
+    if Role[role] is Role.PARAMETER:
+        return parameter(values, pattern, is_gate, requires_grad)
+    return wrap(Blocks(values, pattern, is_gate, Role[role])).requires_grad_(requires_grad)
+
+
+torch.serialization.add_safe_globals([rebuild_pattern, rebuild_tensor])
+
+
+def same_form(first: Blocks, second: Blocks) -> bool:
+    """Whether the two differ at most in their masks and storage."""
+    one, other = first.contents[1], second.contents[1]
+    return (first.is_gate, one.shape, one.block) == (second.is_gate, other.shape, other.block)
+
+
+def _make_parameter(blocks: Blocks) -> None:
+    blocks.role, (values, pattern) = Role.PARAMETER, blocks.contents
+    if isinstance(pattern, Pattern):
+        pattern.prepare(values.device)
+
+
+class _Values(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: BlockSparseTensor) -> Tensor:
+        ctx.blocks = tensor.blocks
+        values, ctx.pattern = ctx.blocks.current()
+        return values.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        now, is_gate = ctx.blocks.contents[1], ctx.blocks.is_gate
+        if now is not ctx.pattern:
+            gradient = _layouts.carry(gradient, ctx.pattern, now, is_gate)
+        return _as_gradient(gradient.contiguous(), now, is_gate)
+
+
+class _Wrapped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, pattern: Pattern, is_gate: bool) -> Tensor:
+        ctx.pattern, ctx.is_gate = pattern, is_gate
+        return wrap(Blocks(values.detach(), pattern, is_gate, Role.STATE))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _layouts.from_dense(ctx.pattern, gradient.to_dense(), ctx.is_gate), None, None
+
+
+def _as_gradient(values: Tensor, pattern: Pattern, is_gate: bool) -> Tensor:
+    if values.requires_grad:
+        return _Wrapped.apply(values, pattern, is_gate)
+    return wrap(Blocks(values, pattern, is_gate, Role.STATE))
