@@ -257,7 +257,7 @@ typedef struct bsgemm_selection {
   size_t size;    /**< `sizeof(bsgemm_selection)`. */
   double density; /**< Up to 1: this share of the key blocks that a query block may see, rounded up. */
   double mass;    /**< Up to 1: the fewest that hold this share of its estimated attention. */
-  int64_t local;  /**< Blocks within this many keys of its positions are always kept. */
+  int64_t nearby; /**< Blocks within this many keys of its positions are always kept. */
 } bsgemm_selection;
 
 /** What a call would run. Zero it and set `size`; the library fills in the rest. */

@@ -45,7 +45,7 @@ constexpr size_t first_size(const bsgemm_attention_options* /*options*/) {
   return offsetof(bsgemm_attention_options, page_table) + sizeof(void*);
 }
 constexpr size_t first_size(const bsgemm_selection* selection) {
-  return offsetof(bsgemm_selection, local) + sizeof selection->local;
+  return offsetof(bsgemm_selection, nearby) + sizeof selection->nearby;
 }
 constexpr size_t first_size(const bsgemm_call_info* info) {
   return offsetof(bsgemm_call_info, kernel) + sizeof info->kernel;

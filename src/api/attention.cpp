@@ -78,10 +78,10 @@ double read_share(double share, const char* name) {
 
 Selection read_selection(const bsgemm_selection* given) {
   const bsgemm_selection rule = given == nullptr ? bsgemm_selection{} : read_sized(given, "selection");
-  check_range(rule.local, 0, INT64_MAX, "selection.local");
+  check_range(rule.nearby, 0, INT64_MAX, "selection.nearby");
   Selection selection{.density = read_share(rule.density, "selection.density"),
                       .mass = read_share(rule.mass, "selection.mass"),
-                      .local = std::min(rule.local, 2 * kMaxExtent)};
+                      .nearby = std::min(rule.nearby, 2 * kMaxExtent)};
   if (rule.density != 0 && rule.mass != 0) {
     fail(BSGEMM_INVALID, "selection.density and selection.mass are both set; expected one of them");
   }

@@ -27,7 +27,7 @@ struct Selection {
   int64_t most = 0;     ///< The places in a list, which may be 0. Those left over get -1.
   double density = 1;   ///< Above 0, up to 1.
   double mass = 1;      ///< Likewise. At 1 it never ends a list.
-  int64_t local = 0;    ///< Keys on each side of a query block's positions whose blocks are `near`; 0 to 2^32.
+  int64_t nearby = 0;   ///< Keys on each side of a query block's positions whose blocks are `near`; 0 to 2^32.
   bool keeps_first = false;
   HeadView indices;  ///< [batch, heads, query blocks, most] of integers.
   HeadView counts;   ///< Optional: [batch, heads, query blocks] of integers.
@@ -39,8 +39,8 @@ struct Selection {
     if (keys.first >= keys.last) return {.queries = queries};
     const Range blocks = blocks_of(keys);
     const int64_t shift = length - a.queries;
-    const Range close{greater(queries.first + shift - local, keys.first),
-                      lesser(queries.last + shift + local, keys.last)};
+    const Range close{greater(queries.first + shift - nearby, keys.first),
+                      lesser(queries.last + shift + nearby, keys.last)};
     const Range near = close.first < close.last ? blocks_of(close) : Range{};
     const bool adds_first = keeps_first && blocks.first == 0 && !near.contains(0);
     const int64_t forced = near.last - near.first + (adds_first ? 1 : 0);

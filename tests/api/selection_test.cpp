@@ -32,7 +32,7 @@ BACKEND_TEST("lists worked out by hand", "[selection]") {
   CHECK(list_after(device, keys, {.size = kSize}) == Values{1, 4, -1, -1});
   CHECK(list_after(device, keys, {.size = kSize, .density = 0.6}) == Values{1, 3, 4, -1});
   CHECK(list_after(device, keys, {.size = kSize, .density = 0.6}, true) == Values{0, 1, 4, -1});
-  CHECK(list_after(device, keys, {.size = kSize, .density = 0.01, .local = 2}) == Values{3, 4, -1, -1});
+  CHECK(list_after(device, keys, {.size = kSize, .density = 0.01, .nearby = 2}) == Values{3, 4, -1, -1});
   CHECK(list_after(device, keys, {.size = kSize, .mass = 0.65}) == Values{1, 4, -1, -1});
   CHECK(list_after(device, keys, {.size = kSize, .mass = 0.66}) == Values{1, 3, 4, -1});
   CHECK(list_after(device, keys, {.size = kSize, .mass = 1}) == Values{1, 2, 3, 4});
@@ -93,7 +93,7 @@ BACKEND_TEST("a bad selection is refused, and writes nothing", "[selection][erro
       {"density", [](SelectionCall& bad) { bad.selection.density = kNan; }},
       {"mass", [](SelectionCall& bad) { bad.selection.mass = -0.1; }},
       {"mass", [](SelectionCall& bad) { bad.selection.mass = bad.selection.density = 0.5; }},
-      {"local", [](SelectionCall& bad) { bad.selection.local = -1; }},
+      {"nearby", [](SelectionCall& bad) { bad.selection.nearby = -1; }},
       {"indices", [](SelectionCall& bad) { bad.indices = nullptr; }},
       {"indices", [](SelectionCall& bad) { bad.indices = bad.q; }},
       {"indices", [](SelectionCall& bad) { bad.indices = bad.counts; }},

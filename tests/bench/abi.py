@@ -89,7 +89,7 @@ class AttentionOptions(ctypes.Structure):
 
 
 class Selection(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("density", c_double), ("mass", c_double), ("local", c_int64))
+    _fields_ = (("size", c_size_t), ("density", c_double), ("mass", c_double), ("nearby", c_int64))
 
 
 class CallInfo(ctypes.Structure):

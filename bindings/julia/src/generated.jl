@@ -314,7 +314,7 @@ Base.@kwdef struct bsgemm_selection
     "Up to 1: the fewest that hold this share of its estimated attention."
     mass::Cdouble = 0
     "Blocks within this many keys of its positions are always kept."
-    local::Int64 = 0
+    nearby::Int64 = 0
 end
 
 "What a call would run. Zero it and set `size`; the library fills in the rest."

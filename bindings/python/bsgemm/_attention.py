@@ -204,7 +204,7 @@ class _Attention:
         causal: bool = False,
         *,
         mass: float | None = None,
-        local: int = 0,
+        nearby: int = 0,
         most: int | None = None,
         per_group: bool = False,
         scale: Scalar | None = None,
@@ -225,11 +225,11 @@ class _Attention:
         Args:
             density: The share to keep of the key blocks that a query block may see, rounded up; 0.25 by default.
             mass: In place of `density`, keeps the fewest blocks that hold this share of the estimated attention.
-            local: Also always keeps the blocks within this many keys of a query block's positions.
+            nearby: Also always keeps the blocks within this many keys of a query block's positions.
             most: The most blocks in a list, which bounds the memory that `mass` takes.
             per_group: Makes one list for the query heads that share a head of k, which then load each block once.
         """
-        call, rule = _start(q, kernel_hint, workspace, stream, threads), read_rule(density, mass, local)
+        call, rule = _start(q, kernel_hint, workspace, stream, threads), read_rule(density, mass, nearby)
         sides = block_sides(block)
         options = call.attention_options(
             None, None, None, lengths, page_table, sides, scale, causal, window_sides(window)

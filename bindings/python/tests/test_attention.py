@@ -139,7 +139,7 @@ def test_the_default_width_cuts_no_list():
     for _ in range(300):
         queries, keys, length, down, across = generator.integers(1, (60, 200, 200, 40, 40)).tolist()
         operands = normal(1, 1, queries, 2), normal(1, 1, keys, 2), (down, across), generator.choice([0.01, 0.1, 0.5])
-        options = {"causal": keys % 2, "local": generator.choice([0, 1, 30]), "lengths": np.array([length])}
+        options = {"causal": keys % 2, "nearby": generator.choice([0, 1, 30]), "lengths": np.array([length])}
         counts = (bsgemm.select_blocks(*operands, most=most, **options)[1] for most in (None, keys))
         np.testing.assert_array_equal(*counts)
 
@@ -150,7 +150,7 @@ def test_the_default_width_cuts_no_list():
         ({"density": 0}, "density is 0"),
         ({"mass": 95}, "mass is 95"),
         ({"density": 0.5, "mass": 0.5}, "both set"),
-        ({"local": -1}, "local is -1"),
+        ({"nearby": -1}, "nearby is -1"),
         ({"most": -1}, "most is -1"),
         ({"k": K[0]}, "k.shape"),
     ],

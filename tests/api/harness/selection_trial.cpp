@@ -35,7 +35,7 @@ class Estimator {
  public:
   Estimator(const SelectionCase& test, Values q, Values k, Shape lengths, std::vector<bool> hidden)
       : test_(test.attention),
-        local_(test.local),
+        nearby_(test.nearby),
         q_(std::move(q)),
         k_(std::move(k)),
         lengths_(std::move(lengths)),
@@ -58,7 +58,7 @@ class Estimator {
     for (int64_t key = 0; key < length; key++) {
       if (test_.hides(key, std::clamp(key, low, high))) continue;
       const int64_t block = key / test_.block.cols;
-      estimates[block].is_forced |= (key >= low - local_ && key <= high + local_) || (test_.causal && block == 0);
+      estimates[block].is_forced |= (key >= low - nearby_ && key <= high + nearby_) || (test_.causal && block == 0);
       end = key + 1;
     }
     for (auto& [block, estimate] : estimates) {
@@ -75,7 +75,7 @@ class Estimator {
 
  private:
   const AttentionCase& test_;
-  int64_t local_;
+  int64_t nearby_;
   Values q_, k_;
   Shape lengths_;
   std::vector<bool> hidden_;
@@ -122,7 +122,7 @@ SelectionCase random_selection_case(const AttentionCase& attention) {
   Random random(attention.seed);
   SelectionCase test{.attention = attention, .counts = random.chance(0.8), .seed = attention.seed};
   (random.chance(0.5) ? test.density : test.mass) = random.pick({0.0, 0.01, 0.1, 0.3, 0.5, 0.9, 1.0});
-  test.local = random.pick<int64_t>({0, 0, 0, 1, 20, 64, 1000});
+  test.nearby = random.pick<int64_t>({0, 0, 0, 1, 20, 64, 1000});
   if (random.chance(0.25)) test.most = random.between(0, attention.key_blocks() + 2);
   return test;
 }
@@ -175,7 +175,7 @@ void SelectionTrial::prepare() {
            .k = stored_k_->view(),
            .indices = indices_->view(),
            .counts = counts_ == nullptr ? nullptr : counts_->view(),
-           .selection = {sizeof(bsgemm_selection), test_.density, test_.mass, test_.local},
+           .selection = {sizeof(bsgemm_selection), test_.density, test_.mass, test_.nearby},
            .options = attention_options(test_.attention, lengths_, nullptr)};
   table_.attach(call_.options);
   info_.size = sizeof info_;
@@ -196,8 +196,8 @@ void SelectionTrial::release() {
 }
 
 std::string SelectionTrial::summary() const {
-  return text("select_blocks ", info_.kernel, " density=", test_.density, " mass=", test_.mass, " local=", test_.local,
-              test_.attention.describe());
+  return text("select_blocks ", info_.kernel, " density=", test_.density, " mass=", test_.mass,
+              " nearby=", test_.nearby, test_.attention.describe());
 }
 
 std::string SelectionTrial::result_faults() const {

@@ -12,7 +12,7 @@ namespace api_test {
 struct SelectionCase {
   AttentionCase attention;  ///< The heads of a group share a list if its `pattern_heads` is kOfKeys.
   double density = 0, mass = 0;
-  int64_t local = 0;
+  int64_t nearby = 0;
   std::optional<int64_t> most;  ///< All the key blocks by default.
   bool counts = true;
   uint64_t seed = 0;

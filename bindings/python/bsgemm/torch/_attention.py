@@ -61,7 +61,7 @@ def select_blocks(
     causal: bool = False,
     *,
     mass: float | None = None,
-    local: int = 0,
+    nearby: int = 0,
     most: int | None = None,
     per_group: bool = False,
     scale: float | None = None,
@@ -72,7 +72,7 @@ def select_blocks(
     """`bsgemm.select_blocks`, which also works under autocast and the compiler. No gradient flows through a choice."""
     _check((q, k, k, None, None, None, lengths, page_table))
     q, k = autocast(q.detach(), k.detach())
-    rule, settings = read_rule(density, mass, local), _settings(block, scale, causal, window)
+    rule, settings = read_rule(density, mass, nearby), _settings(block, scale, causal, window)
     keys = k.shape[2] * (1 if page_table is None or page_table.dim() == 0 else page_table.shape[-1])
     width = rule.longest_list(q.shape[2], keys, settings[0], causal) if most is None else read_count(most, "most")
     run = select if _are_plain(q, k, lengths, page_table) else _selection_operator
@@ -144,7 +144,7 @@ _backward_operator = define(
     empty_gradients,
 )
 _selection_operator = define(
-    "select_blocks(Tensor q, Tensor k, SymInt heads, SymInt most, float density, float mass, int local, "
+    "select_blocks(Tensor q, Tensor k, SymInt heads, SymInt most, float density, float mass, int nearby, "
     f"{_SHARED}) -> (Tensor, Tensor)",
     select,
     empty_lists,

@@ -80,7 +80,7 @@ def differentiate(
 
 
 def empty_lists(
-    q: Tensor, k: Tensor, heads: int, most: int, density: float, mass: float, local: int, *settings: Any
+    q: Tensor, k: Tensor, heads: int, most: int, density: float, mass: float, nearby: int, *settings: Any
 ) -> tuple[Tensor, Tensor]:
     _, _, (side, _), *_ = settings
     rows = q.shape[0], heads, (q.shape[2] + side - 1) // side
@@ -88,12 +88,12 @@ def empty_lists(
 
 
 def select(
-    q: Tensor, k: Tensor, heads: int, most: int, density: float, mass: float, local: int, *settings: Any
+    q: Tensor, k: Tensor, heads: int, most: int, density: float, mass: float, nearby: int, *settings: Any
 ) -> tuple[Tensor, Tensor]:
     """The settings are attention's, from the lengths on."""
-    indices, counts = empty_lists(q, k, heads, most, density, mass, local, *settings)
+    indices, counts = empty_lists(q, k, heads, most, density, mass, nearby, *settings)
     call, options = _start(_in_rows(q), (None, None, None, *settings))
     lists = call.view("indices", indices, any_type=True), call.view("counts", counts, any_type=True)
-    arguments = call.first, call.view("k", _in_rows(k)), *lists, Rule(density, mass, local).struct(), options
+    arguments = call.first, call.view("k", _in_rows(k)), *lists, Rule(density, mass, nearby).struct(), options
     _run(_raw.bsgemm_select_blocks, _raw.bsgemm_query_select_blocks, q, *arguments)
     return indices, counts

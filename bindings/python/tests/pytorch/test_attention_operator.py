@@ -157,7 +157,7 @@ def test_opcheck(device, nothing_compiled):
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiled_with_its_choice_of_blocks(device, backend, nothing_compiled):
     def attend(q, k, v):
-        indices, counts = select_blocks(q, k, 32, 0.4, window=(100, None), local=3)
+        indices, counts = select_blocks(q, k, 32, 0.4, window=(100, None), nearby=3)
         return attention(q, k, v, indices=indices, counts=counts, block=32, window=(100, None))
 
     compiled = torch.compile(attend, fullgraph=True, backend=backend)

@@ -351,7 +351,7 @@ pub struct bsgemm_selection {
     /// Up to 1: the fewest that hold this share of its estimated attention.
     pub mass: f64,
     /// Blocks within this many keys of its positions are always kept.
-    pub local: i64,
+    pub nearby: i64,
 }
 
 impl Default for bsgemm_selection {
