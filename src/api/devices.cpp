@@ -3,7 +3,7 @@
 #include "api/arguments.h"
 #include "api/guard.h"
 #include "cpu/backend.h"
-#include "cuda/backend.h"
+#include "cuda/dispatch/backend.h"
 
 namespace bsgemm::api {
 

@@ -1,6 +1,6 @@
 // Takes the CUDA back end's place in a CPU-only build.
 #include "core/error.h"
-#include "cuda/backend.h"
+#include "cuda/dispatch/backend.h"
 
 namespace bsgemm::cuda {
 

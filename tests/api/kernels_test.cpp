@@ -153,26 +153,26 @@ void check_splits(int32_t device, const std::vector<KernelRow>& rows, size_t cou
   expect_correct(device, cases);
 }
 
-GPU_TEST("the panel kernel splits the sums of a few tiles", "[kernels][split][sample]") {
-  check_splits(device, {{.hint = "panel:128x128", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}}}, 8);
+GPU_TEST("the SpMM kernel splits the sums of a few tiles", "[kernels][split][sample]") {
+  check_splits(device, {{.hint = "spmm:128x128", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}}}, 8);
 }
 
-GPU_TEST("the panel kernel splits the sums of pairs", "[kernels][split]") {
+GPU_TEST("the SpMM kernel splits the sums of pairs", "[kernels][split]") {
   check_splits(device,
-               {{.hint = "panel:128x384", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}},
-                {.hint = "panel:256x256", .blocks = {{32, 32}, {64, 64}, {128, 128}}}},
+               {{.hint = "spmm:128x384", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}},
+                {.hint = "spmm:256x256", .blocks = {{32, 32}, {64, 64}, {128, 128}}}},
                12);
 }
 
 // After a long sum the results borrow room from the ring, and hold it into the next tile, which may be empty.
-GPU_TEST("the panel kernel's results leave through its ring", "[kernels][long][ring]") {
+GPU_TEST("the SpMM kernel's results leave through its ring", "[kernels][long][ring]") {
   if (compute_capability(device) != 90) return;
   ProductCases cases;
-  for (const char* hint : {"panel:128x512", "panel:256x256", "panel:128x256"}) {
+  for (const char* hint : {"spmm:128x512", "spmm:256x256", "spmm:128x256"}) {
     const KernelRow row{.hint = hint};
     Forced forced(row, kForward, cases);
     for (size_t choice = 0; choice < 12; choice++) {
-      const int32_t side = row.hint == "panel:256x256" ? 32 << choice % 2 : 16 << choice % 3;
+      const int32_t side = row.hint == "spmm:256x256" ? 32 << choice % 2 : 16 << choice % 3;
       ProductCase& test = forced.add({side, side}, choice < 8 ? 8 : 9, 4096, choice % 4 == 3 ? 1531 : 1536);
       test.pattern.cells.resize(size_t{4096} / side * (1536 / side));
       for (size_t cell = 0; cell < test.pattern.cells.size(); cell++) {
@@ -191,9 +191,9 @@ GPU_TEST("the panel kernel's results leave through its ring", "[kernels][long][r
 }
 
 // For racecheck: the other samples have too few steps in a CTA to use its barriers and lists again.
-GPU_TEST("the panel kernel goes round its ring many times", "[kernels][long][sample]") {
+GPU_TEST("the SpMM kernel goes round its ring many times", "[kernels][long][sample]") {
   if (compute_capability(device) != 90) return;
-  const KernelRow row{.hint = "panel:128x512", .blocks = {{16, 16}, {32, 32}, {64, 64}}};
+  const KernelRow row{.hint = "spmm:128x512", .blocks = {{16, 16}, {32, 32}, {64, 64}}};
   ProductCases cases;
   Forced forced(row, kForward, cases);
   for (const Sides block : row.blocks) {
@@ -223,10 +223,10 @@ GPU_TEST("each kernel runs many more tiles than there are processors", "[kernels
   });
 }
 
-GPU_TEST("the panel kernel deals uneven tiles over many rounds", "[kernels][large]") {
+GPU_TEST("the SpMM kernel deals uneven tiles over many rounds", "[kernels][large]") {
   if (compute_capability(device) != 90) return;
   ProductCases cases;
-  for (const char* hint : {"panel:128x64", "panel:128x384", "panel:512x128"}) {
+  for (const char* hint : {"spmm:128x64", "spmm:128x384", "spmm:512x128"}) {
     const KernelRow row{.hint = hint};
     ProductCase& test = Forced(row, kForward, cases).add({64, 64}, 12000, 512, 2048);
     test.pattern.mask = Mask::kCrossed;
@@ -245,10 +245,10 @@ GPU_TEST("each kernel runs thousands of tiles that are batch entries", "[kernels
 }
 
 // Regions always pair up when there are several waves of them.
-GPU_TEST("the region kernel runs pairs in every order", "[kernels][large]") {
+GPU_TEST("the SDDMM kernel runs pairs in every order", "[kernels][large]") {
   ProductCases cases;
   for (const KernelRow& row : rows_for(device, kernel_table())) {
-    if (!row.hint.starts_with("region")) continue;
+    if (!row.hint.starts_with("sddmm")) continue;
     Forced forced(row, kBackwardWeights, cases);
     for (size_t choice = 0; choice < 8; choice++) {
       const Sides block = row.blocks[choice % row.blocks.size()];
@@ -262,9 +262,9 @@ GPU_TEST("the region kernel runs pairs in every order", "[kernels][large]") {
   expect_correct(device, cases);
 }
 
-GPU_TEST("the region kernel's pairs go round their ring", "[kernels][sample]") {
+GPU_TEST("the SDDMM kernel's pairs go round their ring", "[kernels][sample]") {
   if (compute_capability(device) != 90) return;
-  const KernelRow row{.hint = "region:64"};
+  const KernelRow row{.hint = "sddmm:64"};
   ProductCases cases;
   ProductCase& test = Forced(row, kBackwardWeights, cases).add({64, 64}, 1000, 1024, 1024);
   test.pattern.mask = Mask::kRandom;

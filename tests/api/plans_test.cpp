@@ -51,7 +51,7 @@ BACKEND_TEST("a plan keeps its own copy of its description", "[plans]") {
 
 BACKEND_TEST("a hint that is unknown or cannot serve is passed over", "[plans]") {
   ProductCases cases;
-  for (const char* hint : {"", ",,", ":", "no-such-family", "panel:no-such-variant,region:", "tf32", "region,panel"}) {
+  for (const char* hint : {"", ",,", ":", "no-such-family", "spmm:no-such-variant,sddmm:", "tf32", "sddmm,spmm"}) {
     cases.push_back({.pattern = {64, 96, {32, 32}}, .hint = hint});
     cases.push_back({.pattern = {64, 96, {3, 5}}, .hint = hint});
   }

@@ -89,5 +89,5 @@ TEST_CASE("the first usable instruction set of a hint is chosen", "[instruction_
   const InstructionSet& best = best_instruction_set();
   CHECK(&choose_instruction_set("") == &best);
   CHECK(&choose_instruction_set("cpu,cpu:no-such-set") == &best);
-  CHECK(&choose_instruction_set(std::string("panel, cpu:no-such-set, cpu:baseline,cpu:") + best.name) == &kBaseline);
+  CHECK(&choose_instruction_set(std::string("spmm, cpu:no-such-set, cpu:baseline,cpu:") + best.name) == &kBaseline);
 }

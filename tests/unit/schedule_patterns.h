@@ -1,4 +1,4 @@
-// Seeded patterns for the tests of the GPU's work lists, and the cells that they must cover.
+// Seeded patterns for the tests of the GPU's work lists, and the subblocks that they must cover.
 #pragma once
 
 #include <algorithm>

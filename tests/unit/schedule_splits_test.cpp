@@ -6,10 +6,10 @@
 
 #include "catch.h"
 #include "core/portable.h"
-#include "cuda/chain/batch_slices.h"
-#include "schedule/dense_tiles.h"
-#include "schedule/panel_segments.h"
-#include "schedule/panel_steps.h"
+#include "cuda/kernels/attention/chain/sub_batches.h"
+#include "cuda/kernels/spmm/schedule/splits.h"
+#include "cuda/kernels/spmm/schedule/steps.h"
+#include "cuda/schedule/dense_cost.h"
 #include "schedule_patterns.h"
 
 namespace {
@@ -20,13 +20,13 @@ using namespace bsgemm::schedule;
 /// For each slice of the output, the steps that reach it.
 using StepsByFeature = std::map<int32_t, std::vector<int32_t>>;
 
-void add_steps(const PanelHead& head, std::vector<int32_t>& steps) {
+void add_steps(const TileHead& head, std::vector<int32_t>& steps) {
   for (int32_t step = 0; step < head.steps; step++) steps.push_back(head.first_step + step);
 }
 
-StepsByFeature steps_of(const std::vector<PanelHead>& heads, int64_t features) {
+StepsByFeature steps_of(const std::vector<TileHead>& heads, int64_t features) {
   StepsByFeature steps;
-  for (const PanelHead& head : heads) {
+  for (const TileHead& head : heads) {
     for (const int32_t feature : head.features) {
       if (feature >= 0 && feature < features) add_steps(head, steps[feature]);
     }
@@ -34,11 +34,11 @@ StepsByFeature steps_of(const std::vector<PanelHead>& heads, int64_t features) {
   return steps;
 }
 
-/// Adds up the slots as the second kernel does.
-StepsByFeature steps_of(const PanelSegments& cut) {
-  std::vector<const PanelHead*> writers(cut.first_slots.back());
+/// Adds up the partials as the second kernel does.
+StepsByFeature steps_of(const SplitTiles& cut) {
+  std::vector<const TileHead*> writers(cut.first_partials.back());
   size_t written = 0;
-  for (const PanelHead& head : cut.heads) {
+  for (const TileHead& head : cut.heads) {
     for (const int32_t column : head.features) {
       if (column < 0) continue;
       writers.at(column / kSliceWidth) = &head;
@@ -48,44 +48,44 @@ StepsByFeature steps_of(const PanelSegments& cut) {
   REQUIRE(written == writers.size());
   REQUIRE(std::ranges::count(writers, nullptr) == 0);
   StepsByFeature steps;
-  for (int32_t slice = 0; slice + 1 < std::ssize(cut.first_slots); slice++) {
-    for (int32_t slot = cut.first_slots[slice]; slot < cut.first_slots[slice + 1]; slot++) {
-      add_steps(*writers[slot], steps[slice * kSliceWidth]);
+  for (int32_t slice = 0; slice + 1 < std::ssize(cut.first_partials); slice++) {
+    for (int32_t partial = cut.first_partials[slice]; partial < cut.first_partials[slice + 1]; partial++) {
+      add_steps(*writers[partial], steps[slice * kSliceWidth]);
     }
   }
   return steps;
 }
 
-bool pairs_keep_step(const std::vector<PanelHead>& heads, const std::vector<PanelStep>& steps, size_t ranks) {
-  const auto steps_in = [&](size_t panel) {
-    return std::span(steps).subspan(heads[panel].first_step, heads[panel].steps);
+bool pairs_keep_step(const std::vector<TileHead>& heads, const std::vector<KStep>& steps, size_t ranks) {
+  const auto steps_in = [&](size_t cta_tile) {
+    return std::span(steps).subspan(heads[cta_tile].first_step, heads[cta_tile].steps);
   };
-  for (size_t panel = 0; panel < heads.size(); panel += ranks) {
-    if (!std::ranges::equal(steps_in(panel), steps_in(panel + ranks - 1), {}, &PanelStep::bytes, &PanelStep::bytes))
+  for (size_t cta_tile = 0; cta_tile < heads.size(); cta_tile += ranks) {
+    if (!std::ranges::equal(steps_in(cta_tile), steps_in(cta_tile + ranks - 1), {}, &KStep::bytes, &KStep::bytes))
       return false;
   }
   return true;
 }
 
-TEST_CASE("a panel's segments take each of its steps once", "[schedule]") {
+TEST_CASE("a CTA tile's splits take each of its steps once", "[schedule]") {
   int cuts = 0;
   for (unsigned seed = 0; seed < 150; seed++) {
     const Pattern pattern = schedule_test::random_pattern(seed);
     const int64_t features = pattern.geometry().cols;
-    const CellGrid grid = cut_into_cells(pattern, Axis::kColumns, Padding::kDropped);
+    const SubblockGrid grid = cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped);
     const Strips strips = form_strips(grid);
-    const PanelShape shape{1, 1 + static_cast<int>(seed % 4), 1 + static_cast<int>(seed / 4 % 2)};
-    const Teams teams = form_teams(strips, grid.side, {&shape, 1}).front();
-    const PanelTables tables = write_panel_tables(pattern.geometry(), Axis::kColumns, grid, strips, teams);
+    const SpmmShape shape{1, 1 + static_cast<int>(seed % 4), 1 + static_cast<int>(seed / 4 % 2)};
+    const ColTiles col_tiles = form_col_tiles(strips, grid.side, {&shape, 1}).front();
+    const SpmmTables tables = write_spmm_tables(pattern.geometry(), Axis::kColumns, grid, strips, col_tiles);
     for (const int32_t wanted : {33, 132}) {
-      const std::optional<PanelSegments> cut = cut_into_segments(tables.heads, teams.cost, features, wanted);
+      const std::optional<SplitTiles> cut = cut_into_splits(tables.heads, col_tiles.cost, features, wanted);
       if (!cut) continue;
       cuts++;
       CAPTURE(seed, wanted);
-      CHECK(cut->cost.teams() <= wanted);
-      CHECK(std::ssize(cut->heads) == int64_t{cut->cost.teams()} * shape.ranks);
+      CHECK(cut->cost.col_tiles() <= wanted);
+      CHECK(std::ssize(cut->heads) == int64_t{cut->cost.col_tiles()} * shape.ranks);
       CHECK(pairs_keep_step(cut->heads, tables.steps, shape.ranks));
-      CHECK(std::ranges::is_sorted(cut->cost.team_clocks, std::greater{}));
+      CHECK(std::ranges::is_sorted(cut->cost.col_tile_clocks, std::greater{}));
       CHECK(steps_of(*cut) == steps_of(tables.heads, features));
     }
   }
@@ -146,7 +146,7 @@ TEST_CASE("a batch's slices hold each entry once", "[schedule]") {
       expected.push_back(memory.data() + view.batch_offset(whole, entry));
     }
     const int64_t most = 1 + static_cast<int64_t>(random() % 40);
-    cuda::for_each_slice(whole, most, [&](const cuda::BatchSlice& slice) {
+    cuda::for_each_sub_batch(whole, most, [&](const cuda::SubBatch& slice) {
       CHECK(slice.batch.kept_entries() <= most);
       const View part = slice.of(view, whole);
       for (int64_t entry = 0; entry < slice.batch.kept_entries(); entry++) {

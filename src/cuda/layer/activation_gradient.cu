@@ -2,10 +2,10 @@
 #include <utility>
 
 #include "core/activation.h"
-#include "cuda/grid.cuh"
-#include "cuda/launch.h"
 #include "cuda/layer/gradients.h"
-#include "cuda/run.cuh"
+#include "cuda/parts/vector.cuh"
+#include "cuda/ptx/sm80/grid.cuh"
+#include "cuda/runtime/launch.h"
 
 namespace bsgemm::cuda {
 namespace {
@@ -21,13 +21,13 @@ __device__ __forceinline__ float derivative(Activation activation, float z, floa
   return activation_derivative(activation, z, slope);
 }
 
-/// Branches on the activation once for the run, so that its elements' long chains of arithmetic overlap.
+/// Branches on the activation once for the vector, so that its elements' long chains of arithmetic overlap.
 template <typename Real>
-__device__ __forceinline__ Run<Real> gradient_of(Activation activation, Real alpha, Real slope, Run<Real> dy,
-                                                 const Run<Real>& z) {
+__device__ __forceinline__ Vector<Real> gradient_of(Activation activation, Real alpha, Real slope, Vector<Real> dy,
+                                                    const Vector<Real>& z) {
   const auto apply = [&](Activation known) {
 #pragma unroll
-    for (int i = 0; i < kRunLength; i++) dy.at[i] = alpha * dy.at[i] * derivative(known, z.at[i], slope);
+    for (int i = 0; i < kVectorLength; i++) dy.at[i] = alpha * dy.at[i] * derivative(known, z.at[i], slope);
     return dy;
   };
   switch (activation) {
@@ -49,49 +49,48 @@ __device__ __forceinline__ Run<Real> gradient_of(Activation activation, Real alp
 
 template <typename Real>
 __global__ void __launch_bounds__(kThreads)
-    activation_gradient(const __grid_constant__ ActivationGradient gradient, const RunGrid grid) {
-  follow_prior_grid();
+    activation_gradient(const __grid_constant__ ActivationGradient gradient, const VectorGrid grid) {
+  launch_dependents_then_wait();
   const Real alpha = gradient.epilogue.alpha.read<Real>();
   const Real slope = gradient.epilogue.slope.read<Real>();
-  for (int64_t index = thread_in_grid(); index < grid.runs; index += threads_in_grid()) {
-    const RunPlace place = grid[index];
-    const auto offset_in = [&](const View& view) { return run_offset(view, gradient.batch, place); };
-    const Run<Real> z = load_run<Real>(gradient.preactivation, offset_in(gradient.preactivation), place.part);
-    const Run<Real> dy = load_run<Real>(gradient.dy, offset_in(gradient.dy), place.part);
-    store_run(gradient.dz, offset_in(gradient.dz), place.part,
-              gradient_of(gradient.epilogue.activation, alpha, slope, dy, z));
+  for (int64_t index = thread_in_grid(); index < grid.vectors; index += threads_in_grid()) {
+    const VectorPlace place = grid[index];
+    const auto offset_in = [&](const View& view) { return vector_offset(view, gradient.batch, place); };
+    const Vector<Real> z = load_vector<Real>(gradient.preactivation, offset_in(gradient.preactivation), place.part);
+    const Vector<Real> dy = load_vector<Real>(gradient.dy, offset_in(gradient.dy), place.part);
+    store_vector(gradient.dz, offset_in(gradient.dz), place.part,
+                 gradient_of(gradient.epilogue.activation, alpha, slope, dy, z));
   }
 }
 
-/// For operands that are flat. With 16-bit types, finding runs in general views would take longer than moving them.
+/// For operands that are flat. With 16-bit types, finding vectors in general views would take longer than moving them.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
-    flat_activation_gradient(const __grid_constant__ ActivationGradient gradient, const RunGrid grid) {
-  follow_prior_grid();
+    flat_activation_gradient(const __grid_constant__ ActivationGradient gradient, const VectorGrid grid) {
+  launch_dependents_then_wait();
   const auto alpha = gradient.epilogue.alpha.read<float>();
   const auto slope = gradient.epilogue.slope.read<float>();
-  for (int64_t index = thread_in_grid(); index < grid.runs; index += threads_in_grid()) {
-    const auto start_in = [&](const View& view) { return static_cast<T*>(view.data) + index * kRunLength; };
-    const Run<float> z = converted<float>(load_whole_run(start_in(gradient.preactivation)));
-    const Run<float> dy = converted<float>(load_whole_run(start_in(gradient.dy)));
-    store_whole_run(start_in(gradient.dz),
-                    converted<T>(gradient_of(gradient.epilogue.activation, alpha, slope, dy, z)));
+  for (int64_t index = thread_in_grid(); index < grid.vectors; index += threads_in_grid()) {
+    const auto start_in = [&](const View& view) { return static_cast<T*>(view.data) + index * kVectorLength; };
+    const Vector<float> z = converted<float>(load_aligned(start_in(gradient.preactivation)));
+    const Vector<float> dy = converted<float>(load_aligned(start_in(gradient.dy)));
+    store_aligned(start_in(gradient.dz), converted<T>(gradient_of(gradient.epilogue.activation, alpha, slope, dy, z)));
   }
 }
 
-/// Whether each operand is one aligned array of whole runs, all of the same type.
+/// Whether each operand is one aligned array of whole vectors, all of the same type.
 bool is_flat(const ActivationGradient& gradient) {
   const auto flat = [&](const View& view) {
     return view.dtype == gradient.dz.dtype && view.col_stride == 1 &&
            (gradient.rows == 1 || view.row_stride == gradient.cols) && reinterpret_cast<uintptr_t>(view.data) % 16 == 0;
   };
-  return gradient.batch.ndim == 0 && gradient.cols % kRunLength == 0 && flat(gradient.dy) &&
+  return gradient.batch.ndim == 0 && gradient.cols % kVectorLength == 0 && flat(gradient.dy) &&
          flat(gradient.preactivation) && flat(gradient.dz);
 }
 
 auto* kernel_for(const ActivationGradient& gradient) {
   const DType dtype = gradient.dz.dtype;
-  if (size_of(dtype) == 2 && is_flat(gradient)) {
+  if (is_16_bit_float(dtype) && is_flat(gradient)) {
     return dtype == DType::kF16 ? &flat_activation_gradient<__half> : &flat_activation_gradient<__nv_bfloat16>;
   }
   return dtype == DType::kF64 ? &activation_gradient<double> : &activation_gradient<float>;
@@ -99,15 +98,14 @@ auto* kernel_for(const ActivationGradient& gradient) {
 
 }  // namespace
 
-void launch_activation_gradient(ActivationGradient gradient, const DeviceTraits& device, cudaStream_t stream) {
+void launch_activation_gradient(ActivationGradient gradient, cudaStream_t stream) {
   if (is_column_major(gradient.dz)) {
     std::swap(gradient.rows, gradient.cols);
     for (View* view : {&gradient.dy, &gradient.preactivation, &gradient.dz}) *view = transposed(*view);
   }
-  const RunGrid grid(gradient.batch, gradient.rows, gradient.cols);
-  if (grid.runs == 0) return;
-  launch_kernel(kernel_for(gradient), strided_grid(ceil_div(grid.runs, kThreads), kThreads), device, stream, gradient,
-                grid);
+  const VectorGrid grid(gradient.batch, gradient.rows, gradient.cols);
+  if (grid.vectors == 0) return;
+  launch_kernel(kernel_for(gradient), strided_grid(ceil_div(grid.vectors, kThreads), kThreads), stream, gradient, grid);
 }
 
 }  // namespace bsgemm::cuda

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/problem.h"
-#include "cuda/device_pattern.h"
-#include "cuda/views.h"
+#include "cuda/runtime/device_pattern.h"
+#include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda {
 

@@ -2,23 +2,23 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/element_writer.cuh"
-#include "cuda/grid.cuh"
-#include "cuda/launch.h"
 #include "cuda/layer/gradients.h"
-#include "cuda/run.cuh"
+#include "cuda/parts/element_writer.cuh"
+#include "cuda/parts/vector.cuh"
+#include "cuda/ptx/sm80/grid.cuh"
+#include "cuda/runtime/launch.h"
 
 namespace bsgemm::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRunsPerThread = 4;
+constexpr int kVectorsPerThread = 4;
 
 struct SumsWork {
   BlockSums sums;
   DevicePattern pattern;
-  RunGrid block_runs;  ///< Of one block, over the batch.
-  int team;            ///< Threads on one block: a power of two.
+  VectorGrid block_vectors;  ///< Of one block, over the batch.
+  int team;                  ///< Threads on one block: a power of two.
 };
 
 template <typename Real>
@@ -30,17 +30,17 @@ __device__ __forceinline__ Real sum_share(const SumsWork& work, int32_t block, i
   const int64_t col = int64_t{position.col} * geometry.block_cols;
   const Place corner = sums.storage == Storage::kPacked ? Place{block, 0, 0} : Place{0, row, col};
   Real sum = 0;
-  for (int64_t index = member; index < work.block_runs.runs; index += work.team) {
-    const RunPlace place = work.block_runs[index];
+  for (int64_t index = member; index < work.block_vectors.vectors; index += work.team) {
+    const VectorPlace place = work.block_vectors[index];
     if (row + place.row >= geometry.rows) continue;
-    const RunPart live{0, clipped(col + place.col, place.part.last, geometry.cols)};
+    const VectorPart live{0, clipped(col + place.col, place.part.last, geometry.cols)};
     const auto load = [&](const View& view) {
-      return load_run<Real>(view, place_offset(view, corner) + run_offset(view, sums.batch, place), live);
+      return load_vector<Real>(view, place_offset(view, corner) + vector_offset(view, sums.batch, place), live);
     };
-    const Run<Real> a = load(sums.a);
-    const Run<Real> b = sums.norms ? a : load(sums.b);
+    const Vector<Real> a = load(sums.a);
+    const Vector<Real> b = sums.norms ? a : load(sums.b);
 #pragma unroll
-    for (int i = 0; i < kRunLength; i++) sum += a.at[i] * b.at[i];
+    for (int i = 0; i < kVectorLength; i++) sum += a.at[i] * b.at[i];
   }
   return sum;
 }
@@ -48,7 +48,7 @@ __device__ __forceinline__ Real sum_share(const SumsWork& work, int32_t block, i
 template <typename Real>
 __global__ void __launch_bounds__(kThreads, 3) block_sums(const __grid_constant__ SumsWork work) {
   __shared__ Real shares[kThreads];
-  follow_prior_grid();
+  launch_dependents_then_wait();
   const int thread = static_cast<int>(threadIdx.x);
   const int member = thread % work.team;
   const int64_t block = thread_in_grid() / work.team;
@@ -65,19 +65,19 @@ __global__ void __launch_bounds__(kThreads, 3) block_sums(const __grid_constant_
 
 }  // namespace
 
-void launch_block_sums(BlockSums sums, DevicePattern pattern, const DeviceTraits& device, cudaStream_t stream) {
+void launch_block_sums(BlockSums sums, DevicePattern pattern, cudaStream_t stream) {
   if (pattern.blocks == 0) return;
   if (is_column_major(sums.a)) {
     sums.a = transposed(sums.a);
     sums.b = transposed(sums.b);
     pattern = transposed(pattern);
   }
-  const RunGrid runs(sums.batch, pattern.geometry.block_rows, pattern.geometry.block_cols);
+  const VectorGrid vectors(sums.batch, pattern.geometry.block_rows, pattern.geometry.block_cols);
   const int team = static_cast<int>(
-      std::bit_floor(static_cast<unsigned>(std::clamp<int64_t>(runs.runs / kRunsPerThread, 1, kThreads))));
+      std::bit_floor(static_cast<unsigned>(std::clamp<int64_t>(vectors.vectors / kVectorsPerThread, 1, kThreads))));
   const auto ctas = static_cast<unsigned>(ceil_div(pattern.blocks, kThreads / team));
   launch_kernel(sums.out.dtype == DType::kF64 ? block_sums<double> : block_sums<float>,
-                {.ctas = ctas, .threads = kThreads}, device, stream, SumsWork{sums, pattern, runs, team});
+                {.ctas = ctas, .threads = kThreads}, stream, SumsWork{sums, pattern, vectors, team});
 }
 
 }  // namespace bsgemm::cuda

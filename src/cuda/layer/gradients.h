@@ -1,17 +1,16 @@
 // The parts of a layer's backward pass that are not products. All need the device in scope.
 #pragma once
 
-#include "cuda/device_pattern.h"
-#include "cuda/kernel.h"
+#include "cuda/runtime/device_pattern.h"
+#include "cuda/runtime/family.h"
 #include "cuda/runtime/workspace.h"
 
 namespace bsgemm::cuda {
 
-void launch_activation_gradient(ActivationGradient gradient, const DeviceTraits& device, cudaStream_t stream);
+void launch_activation_gradient(ActivationGradient gradient, cudaStream_t stream);
 
-void launch_bias_gradient(const BiasGradient& gradient, const DeviceTraits& device, WorkspacePool& pool,
-                          cudaStream_t stream);
+void launch_bias_gradient(const BiasGradient& gradient, const Gpu& gpu, WorkspacePool& pool, cudaStream_t stream);
 
-void launch_block_sums(BlockSums sums, DevicePattern pattern, const DeviceTraits& device, cudaStream_t stream);
+void launch_block_sums(BlockSums sums, DevicePattern pattern, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda

@@ -1,8 +1,8 @@
 // Copies between block matrices of any types, strides, storage and block sizes.
 #pragma once
 
-#include "cuda/kernel.h"
 #include "cuda/layer/block_matrix.h"
+#include "cuda/runtime/family.h"
 
 namespace bsgemm::cuda {
 
@@ -19,7 +19,7 @@ struct Transfer {
 
 void load_transfer_kernels();
 
-void launch_transfer(Transfer transfer, const DeviceTraits& device, cudaStream_t stream);
+void launch_transfer(Transfer transfer, cudaStream_t stream);
 
 /// Whether alpha is known to be finite, so that it leaves a zero product zero.
 bool keeps_zero(const Epilogue& epilogue);
@@ -28,7 +28,6 @@ bool keeps_zero(const Epilogue& epilogue);
 bool has_absent_blocks_to_fill(const Product& product, const Pattern& pattern);
 
 /// Gives them the epilogue of a zero product.
-void fill_absent_blocks(const Product& product, const PatternTables& pattern, const DeviceTraits& device,
-                        const Launch& launch);
+void fill_absent_blocks(const Product& product, const PatternTables& pattern, const Launch& launch);
 
 }  // namespace bsgemm::cuda

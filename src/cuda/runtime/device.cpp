@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "cuda/runtime/driver.h"
-#include "cuda/status.h"
+#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
 namespace {
@@ -30,26 +30,28 @@ const ContextCalls& context_calls() {
 Device::Device(int ordinal) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "reading a device's properties");
-  traits_.ordinal = ordinal;
-  traits_.compute_capability = properties.major * 10 + properties.minor;
-  traits_.multiprocessors = properties.multiProcessorCount;
+  gpu_.ordinal = ordinal;
+  gpu_.compute_capability = properties.major * 10 + properties.minor;
+  gpu_.multiprocessors = properties.multiProcessorCount;
+  gpu_.shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
+  gpu_.l2_bytes = properties.l2CacheSize;
   // CUDA's own switch makes the driver ignore machine code, and the kernels for sm_90a have no PTX.
   const char* from_ptx = std::getenv("CUDA_FORCE_PTX_JIT");  // NOLINT(concurrency-mt-unsafe)
-  traits_.runs_sm90a = traits_.compute_capability == 90 && (from_ptx == nullptr || from_ptx[0] != '1');
-  description_ = {properties.name, traits_.multiprocessors, traits_.compute_capability};
+  gpu_.runs_sm90a = gpu_.compute_capability == 90 && (from_ptx == nullptr || from_ptx[0] != '1');
+  description_ = {properties.name, gpu_.multiprocessors, gpu_.compute_capability};
   reaches_pageable_memory_ = properties.pageableMemoryAccess != 0;
 }
 
 CUcontext Device::context() const {
   CUcontext context = context_.load();
   if (context != nullptr) return context;
-  if (traits_.compute_capability < kOldestComputeCapability) {
-    fail(BSGEMM_UNSUPPORTED, "CUDA device ", traits_.ordinal, " (", description_.name, ") has compute capability ",
-         traits_.compute_capability / 10, ".", traits_.compute_capability % 10, "; expected 8.0 or later");
+  if (gpu_.compute_capability < kOldestComputeCapability) {
+    fail(BSGEMM_UNSUPPORTED, "CUDA device ", gpu_.ordinal, " (", description_.name, ") has compute capability ",
+         gpu_.compute_capability / 10, ".", gpu_.compute_capability % 10, "; expected 8.0 or later");
   }
   // Threads that race here get the same context.
   CUdevice handle = 0;
-  check_driver(context_calls().get_device(&handle, traits_.ordinal), "finding a device");
+  check_driver(context_calls().get_device(&handle, gpu_.ordinal), "finding a device");
   check_driver(context_calls().retain_primary(&context, handle), "creating a device's context");
   context_.store(context);
   return context;
@@ -70,9 +72,9 @@ DeviceScope::DeviceScope(const Device& device, cudaStream_t stream) : DeviceScop
   CUcontext own = nullptr;
   if (context_calls().of_stream(stream, &own) != CUDA_SUCCESS || own == nullptr) own = primary;
   enter(own);
-  CUdevice owner = device.traits().ordinal;
+  CUdevice owner = device.gpu().ordinal;
   if (own != primary) check_driver(context_calls().current_device(&owner), "reading a context's device");
-  if (owner != device.traits().ordinal) enter(primary);
+  if (owner != device.gpu().ordinal) enter(primary);
   relax_capture_mode();
 }
 

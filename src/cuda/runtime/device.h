@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "cuda/kernel.h"
+#include "cuda/runtime/family.h"
 
 namespace bsgemm::cuda {
 
@@ -15,14 +15,14 @@ class Device {
   /// Creates no context, so that asking about a GPU takes none of its memory.
   explicit Device(int ordinal);
 
-  [[nodiscard]] const DeviceTraits& traits() const { return traits_; }
+  [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] const DeviceDescription& description() const { return description_; }
   [[nodiscard]] bool reaches_pageable_memory() const { return reaches_pageable_memory_; }
   /// The primary context, which the CUDA runtime and the frameworks share. It is retained on first use, for good.
   [[nodiscard]] CUcontext context() const;
 
  private:
-  DeviceTraits traits_;
+  Gpu gpu_;
   DeviceDescription description_;
   bool reaches_pageable_memory_ = false;
   mutable std::atomic<CUcontext> context_ = nullptr;

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/error.h"
-#include "cuda/status.h"
+#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
 

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "cuda/runtime/driver.h"
-#include "cuda/status.h"
+#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
 namespace {

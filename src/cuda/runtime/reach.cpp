@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cuda/runtime/driver.h"
-#include "cuda/status.h"
+#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
 namespace {
@@ -33,7 +33,7 @@ bool is_memory_of(int ordinal, const void* pointer) {
 }  // namespace
 
 void require_reachable(const Device& device, const void* pointer, std::string_view name, cudaStream_t stream) {
-  const int ordinal = device.traits().ordinal;
+  const int ordinal = device.gpu().ordinal;
   if (pointer == nullptr || is_memory_of(ordinal, pointer)) return;
   const DeviceScope scope(device, stream);
   cudaPointerAttributes memory{};

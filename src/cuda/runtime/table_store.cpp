@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/status.h"
+#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
 namespace {

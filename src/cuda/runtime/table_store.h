@@ -11,7 +11,7 @@
 #include <list>
 #include <mutex>
 
-#include "cuda/table_builder.h"
+#include "cuda/runtime/table_builder.h"
 
 namespace bsgemm::cuda {
 

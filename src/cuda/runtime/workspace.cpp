@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "cuda/status.h"
+#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
 

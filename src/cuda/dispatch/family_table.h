@@ -1,0 +1,28 @@
+// Every family of product kernels, in the order of preference.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/kernels/attention/chain/families.h"
+#include "cuda/runtime/dense_product.h"
+#include "cuda/runtime/preparation.h"
+
+namespace bsgemm::cuda {
+
+using SparseFamilies = Families<Product>;
+
+/// The families that can serve one layer, which outlives them.
+SparseFamilies make_sparse_families(const Layer& layer, const Gpu& gpu, TableBuilder& tables,
+                                    const PatternTables& pattern);
+
+DenseFamilies make_dense_families(const Gpu& gpu);
+
+/// `dense` outlives the result.
+ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu);
+
+/// A hint for every variant of every family that the device has, in the order of preference.
+std::vector<std::string> sparse_candidates(const Gpu& gpu);
+std::vector<std::string> dense_candidates(const Gpu& gpu);
+
+}  // namespace bsgemm::cuda

@@ -1,0 +1,221 @@
+// The decode family: shares out a layer's columns with the plan, and turns a product into a launch.
+#include "cuda/kernels/spmm/decode/family.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "core/hint.h"
+#include "cuda/kernels/spmm/decode/params.h"
+#include "cuda/runtime/views.h"
+
+namespace bsgemm::cuda::decode {
+namespace {
+
+constexpr std::string_view kFamily = "decode";
+constexpr int64_t kMostGridExtent = 65535;
+/// The tables grow with the features, however few blocks there are.
+constexpr int64_t kMostFeatures = int64_t{1} << 20;
+
+/// Where Hopper's SpMM kernel overtakes 16 x 16 subblocks.
+constexpr int kMostRowsOfSmallSubblocks = 40;
+
+/// The shares for CTAs of one size.
+struct Schedule {
+  int warps = 0;
+  unsigned ctas = 0, split_columns = 0;
+  int32_t partials = 0, lead = 0, most_parts = 1;
+  size_t work_list = 0, splits = 0;  ///< Among the plan's tables.
+};
+
+/// What one of the two products needs.
+struct Direction {
+  schedule::LineView view;
+  int side;
+  Schedule usual, tallest;  ///< By the height of a tile.
+
+  [[nodiscard]] const Schedule& schedule_for(int tile_rows) const {
+    return tile_rows == kTallestTile ? tallest : usual;
+  }
+};
+
+/// The largest subblock that is never read past the end of the depth, or of the weights' memory. 0 if there is none.
+int subblock_side(const schedule::LineView& view, Storage storage) {
+  for (const int side : {32, 16}) {
+    const bool fills_blocks = view.block_depth % side == 0 && view.block_features % side == 0;
+    if (fills_blocks && view.depth % side == 0 && (storage == Storage::kPacked || view.features % side == 0))
+      return side;
+  }
+  return 0;
+}
+
+/// The subblocks that each warp asks L2 for before the prior grid ends. Asking for more is slower, and so is asking at
+/// all beside the kernel that adds up splits.
+int32_t lead_for(const schedule::DecodeWork& work_list, int side) {
+  if (work_list.warps.empty() || !work_list.splits.empty()) return 0;
+  int64_t subblocks = 0;
+  for (const schedule::WarpWork& work : work_list.warps) subblocks += work.end_subblock - work.first_subblock;
+  return static_cast<int32_t>(std::clamp<int64_t>(subblocks / std::ssize(work_list.warps) / 5, 1, side == 16 ? 8 : 3));
+}
+
+int tile_rows_for(int64_t rows) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(rows, kShortestTile, kTallestTile))));
+}
+
+/// Whether every row of a 16-bit view is contiguous, and starts at a multiple of `elements` elements.
+bool has_aligned_rows(const View& view, int elements) {
+  const auto is_aligned = [&](int64_t stride) { return stride % elements == 0; };
+  return view.col_stride == 1 && reinterpret_cast<uintptr_t>(view.data) % (size_t{2} * elements) == 0 &&
+         is_aligned(view.row_stride) && is_aligned(view.block_stride) &&
+         std::ranges::all_of(view.batch_strides, is_aligned);
+}
+
+int32_t units(int64_t elements) { return static_cast<int32_t>(elements / kUnit); }
+
+/// Whether offsets within one batch entry fit 32 bits.
+bool is_within_reach(const View& view, int64_t blocks, int64_t rows, int64_t cols) {
+  const auto span = [](int64_t count, int64_t stride) {
+    return static_cast<double>(count) * std::abs(static_cast<double>(stride));
+  };
+  return span(blocks, view.block_stride) + span(rows, view.row_stride) + span(cols, view.col_stride) <
+         double{kUnit} * std::numeric_limits<int32_t>::max();
+}
+
+bool can_read_in_place(const Product& product, const Pattern& pattern, int64_t depth) {
+  const Geometry& geometry = pattern.geometry();
+  const View& w = product.b;
+  const bool reaches_weights = product.storage == Storage::kDense
+                                   ? is_within_reach(w, 0, geometry.rows, geometry.cols)
+                                   : is_within_reach(w, pattern.blocks(), geometry.block_rows, geometry.block_cols);
+  return reaches_weights && (has_aligned_rows(w, kUnit) || has_aligned_rows(transposed(w), kUnit)) &&
+         is_within_reach(product.a, 0, kTallestTile, depth) && has_aligned_rows(product.a, kUnit);
+}
+
+bool has_plain_output(const Product& product, int64_t features) {
+  return is_identity(product.epilogue) && product.out.dtype == product.a.dtype && features % kQuad == 0 &&
+         has_aligned_rows(product.out, kQuad);
+}
+
+class DecodeFamily final : public SparseFamily {
+ public:
+  explicit DecodeFamily(Preparation& preparation)
+      : gpu_(preparation.gpu),
+        pattern_(preparation.pattern),
+        hint_(preparation.layer.kernel_hint),
+        forward_(prepare(schedule::forward_lines(pattern_.host()), preparation)),
+        backward_(prepare(schedule::backward_lines(pattern_.host()), preparation)) {}
+
+  [[nodiscard]] std::optional<Choice> choose(const Product& product) const override {
+    if (product.kind == ProductKind::kBackwardWeights || product.rows > most_rows(product)) return std::nullopt;
+    const Direction& direction = direction_of(product);
+    const int64_t entries = product.batch.kept_entries();
+    if (direction.side == 0 || product.batch.ndim > 1 || entries > kMostGridExtent) return std::nullopt;
+    if (!can_read_in_place(product, pattern_.host(), direction.view.depth)) return std::nullopt;
+    const int tile_rows = tile_rows_for(product.rows);
+    const Schedule& chosen = direction.schedule_for(tile_rows);
+    const int64_t partial_sums = entries * chosen.partials * product.rows * direction.side;
+    return Choice{{.family = kFamily,
+                   .workspace_bytes = static_cast<size_t>(partial_sums) * sizeof(float),
+                   .tile_rows = tile_rows,
+                   .tile_cols = direction.side,
+                   .splits = chosen.most_parts,
+                   .launches = chosen.split_columns == 0 ? 1 : 2,
+                   .tensor_cores = true}};
+  }
+
+  void launch(const Product& product, const Choice& choice, const Launch& launch) const override {
+    const bool forward = product.kind == ProductKind::kForward;
+    const Direction& direction = direction_of(product);
+    const Schedule& chosen = direction.schedule_for(choice.info.tile_rows);
+    const DevicePattern pattern = pattern_.device(launch);
+    const View weights = forward ? product.b : transposed(product.b);
+    const bool k_major = weights.col_stride != 1;
+    const bool dense = product.storage == Storage::kDense;
+    const int32_t block_line = k_major ? direction.view.block_depth : direction.view.block_features;
+    const Params params{
+        .work_list = launch.table<schedule::WarpWork>(chosen.work_list),
+        .entries = forward ? pattern.by_col.entries : pattern.by_row.entries,
+        .subblocks_per_block = schedule::FastDivmod(direction.view.block_depth / direction.side),
+        .rows = static_cast<int32_t>(product.rows),
+        .features = static_cast<int32_t>(direction.view.features),
+        .lead = chosen.lead,
+        .whole_lines = !dense || block_line >= 64,
+        .bfloat = product.a.dtype == DType::kBF16,
+        .dense = dense,
+        .k_major = k_major,
+        .plain_output = has_plain_output(product, direction.view.features),
+        .block_stride = dense ? 0 : units(weights.block_stride),
+        .subblock_stride = units(weights.row_stride * direction.side),
+        .input = {product.a.data, product.a.batch_strides[0], units(product.a.row_stride)},
+        .weights = {weights.data, weights.batch_strides[0], units(k_major ? weights.col_stride : weights.row_stride)},
+        .batch = product.batch,
+        .out = product.out,
+        .gate = product.gate,
+        .splits = launch.table<schedule::SplitColumn>(chosen.splits),
+        .partial_sums = reinterpret_cast<float*>(launch.workspace),
+        .partials = chosen.partials,
+        .epilogue = product.epilogue};
+    launch_kernels({direction.side, choice.info.tile_rows, chosen.warps, chosen.ctas,
+                    static_cast<unsigned>(product.batch.kept_entries()), chosen.split_columns},
+                   params, launch.stream);
+  }
+
+ private:
+  /// It takes more than one tile of rows only if it is asked for by name.
+  [[nodiscard]] int64_t most_rows(const Product& product) const {
+    if (find_hint(hint_, kFamily, product.kind)) return kMostGridExtent * kTallestTile;
+    const bool has_panel = gpu_.runs_sm90a && product.storage == Storage::kPacked && product.gate.data == nullptr;
+    return has_panel && direction_of(product).side == 16 ? kMostRowsOfSmallSubblocks : kTallestTile;
+  }
+
+  /// Its side is 0 if the family cannot run it.
+  Direction prepare(const schedule::LineView& view, Preparation& preparation) const {
+    Direction direction{view, view.features > kMostFeatures ? 0 : subblock_side(view, preparation.layer.storage)};
+    if (direction.side == 0) return direction;
+    prepare_kernels(direction.side);
+    direction.usual = build_schedule(direction, most_warps(kShortestTile), preparation.tables);
+    direction.tallest = build_schedule(direction, most_warps(kTallestTile), preparation.tables);
+    return direction;
+  }
+
+  Schedule build_schedule(const Direction& direction, int warps, TableBuilder& tables) const {
+    schedule::DecodeWork work_list =
+        schedule::divide_among_warps(direction.view, direction.side, {gpu_.multiprocessors, warps});
+    Schedule built{.warps = warps,
+                   .ctas = static_cast<unsigned>(work_list.warps.size() / warps),
+                   .split_columns = static_cast<unsigned>(work_list.splits.size()),
+                   .partials = work_list.partials,
+                   .lead = lead_for(work_list, direction.side)};
+    for (const schedule::SplitColumn& column : work_list.splits)
+      built.most_parts = std::max(built.most_parts, column.partials);
+    built.work_list = tables.add(std::move(work_list.warps));
+    built.splits = tables.add(std::move(work_list.splits));
+    return built;
+  }
+
+  [[nodiscard]] const Direction& direction_of(const Product& product) const {
+    return product.kind == ProductKind::kForward ? forward_ : backward_;
+  }
+
+  const Gpu& gpu_;
+  PatternTables pattern_;
+  std::string_view hint_;
+  Direction forward_, backward_;
+};
+
+}  // namespace
+
+std::unique_ptr<SparseFamily> make_decode(Preparation& preparation) {
+  const Layer& layer = preparation.layer;
+  if (!is_16_bit_float(layer.dtype) || layer.pattern.blocks() == 0 ||
+      !sides_are_multiples_of(layer.pattern.geometry(), 16)) {
+    return nullptr;
+  }
+  return std::make_unique<DecodeFamily>(preparation);
+}
+
+}  // namespace bsgemm::cuda::decode

@@ -1,0 +1,116 @@
+// One warp's pass over its share of a column. Each step loads several subblocks and then multiplies them; the CTA's
+// other warps keep the memory busy meanwhile.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/spmm/decode/params.h"
+#include "cuda/kernels/spmm/decode/subblock.cuh"
+#include "cuda/parts/element.cuh"
+
+namespace bsgemm::cuda::decode {
+
+/// As many as the registers hold.
+BSGEMM_PORTABLE constexpr int subblocks_per_step(int side, int tile_rows) {
+  if (side == 16) return tile_rows == 32 ? 6 : 8;
+  return tile_rows == kTallestTile ? 3 : 2;
+}
+
+/// The lanes look up the share's next 32 subblocks side by side, one each. Past its end they repeat the last subblock,
+/// since the compiler makes conditional loads wait for each other.
+template <int kSide, int kRows>
+class Mainloop {
+ public:
+  /// Reads plan tables only.
+  __device__ Mainloop(const Params& params, const schedule::WarpWork& work, int entry, int first_row)
+      : params_(params),
+        first_entry_(work.first_entry),
+        subblock_(warp_uniform(work.first_subblock)),
+        end_(warp_uniform(work.end_subblock)),
+        last_row_(params.rows - 1 - first_row),
+        next_(look_up(subblock_)),
+        weights_(params.weights.data, first_weight(params, work, entry)),
+        input_(params.input.data, entry * params.input.batch_stride + int64_t{first_row} * params.input.pitch * kUnit +
+                                      quarter_start<kSide>()) {}
+
+  /// It may run before the prior grid ends: it reads no values, and L2 is where that grid's writes land.
+  __device__ void prefetch_lead() const {
+    const SubblockOffsets offsets = locate();
+    const int end = min(params_.lead, min(32, end_ - subblock_));
+#pragma unroll 2
+    for (int lane = 0; lane < end; lane++) {
+      WeightSubblock<kSide>::prefetch(weights_, shuffle(offsets.weights, lane), params_.weights.pitch);
+    }
+  }
+
+  __device__ void add_all(ColumnSums<kSide, kRows>& sums) {
+#pragma unroll 1
+    for (; subblock_ < end_; subblock_ += kSubblocks) add_step(sums);
+  }
+
+ private:
+  static constexpr int kSubblocks = subblocks_per_step(kSide, kRows);
+
+  /// In units.
+  struct SubblockOffsets {
+    int32_t weights, input;
+  };
+
+  __device__ static int64_t first_weight(const Params& params, const schedule::WarpWork& work, int entry) {
+    const int64_t feature = params.dense ? work.feature : work.feature_in_block;
+    const int64_t pitch = int64_t{params.weights.pitch} * kUnit;
+    return entry * params.weights.batch_stride + (params.k_major ? feature * pitch : feature) +
+           quarter_line<kSide>(0) * pitch + quarter_start<kSide>();
+  }
+
+  [[nodiscard]] __device__ uint32_t own_subblock(int first) const { return min(first + lane_index(), end_ - 1); }
+
+  [[nodiscard]] __device__ LineEntry look_up(int first) const {
+    if (subblock_ >= end_) return {};
+    const LineEntry* found = params_.entries + (first_entry_ + params_.subblocks_per_block.divide(own_subblock(first)));
+    const int2 entry = __ldg(reinterpret_cast<const int2*>(found));
+    return {entry.x, entry.y};
+  }
+
+  [[nodiscard]] __device__ SubblockOffsets locate() const {
+    const auto in_block = static_cast<int32_t>(params_.subblocks_per_block.remainder(own_subblock(subblock_)));
+    const int32_t in_matrix = next_.cross * static_cast<int32_t>(params_.subblocks_per_block.value()) + in_block;
+    return {next_.block * params_.block_stride + (params_.dense ? in_matrix : in_block) * params_.subblock_stride,
+            in_matrix * (kSide / kUnit)};
+  }
+
+  __device__ void add_step(ColumnSums<kSide, kRows>& sums) {
+    const SubblockOffsets offsets = locate();
+    const int32_t block = next_.block;
+    next_ = look_up(subblock_ + kSubblocks);
+    WeightSubblock<kSide> weights[kSubblocks];
+    InputSubblock<kSide, kRows> inputs[kSubblocks];
+    static_switch(params_.whole_lines, [&](auto whole_lines) {
+      constexpr Reuse kReuse = whole_lines ? Reuse::kOnceWithNeighbours : Reuse::kOnce;
+#pragma unroll
+      for (int i = 0; i < kSubblocks; i++)
+        weights[i].template load<kReuse>(weights_, shuffle(offsets.weights, i), params_.weights.pitch);
+    });
+#pragma unroll
+    for (int i = 0; i < kSubblocks; i++)
+      inputs[i].load(input_, shuffle(offsets.input, i), params_.input.pitch, last_row_);
+    const auto gate = load_gate<float>(params_.gate, block);
+
+    const auto multiply = [&](auto half, auto k_major, auto gated) {
+#pragma unroll
+      for (int i = 0; i < kSubblocks; i++) {
+        if (i > 0 && subblock_ + i >= end_) break;
+        if constexpr (!k_major) weights[i].transpose();
+        sums.template add_product<decltype(half), gated>(weights[i], inputs[i], gated ? shuffle(gate, i) : 1);
+      }
+    };
+    static_switch(params_.bfloat, params_.k_major, params_.gate.data != nullptr, multiply);
+  }
+
+  const Params& params_;
+  int first_entry_, subblock_, end_, last_row_;
+  LineEntry next_;
+  Origin weights_, input_;
+};
+
+}  // namespace bsgemm::cuda::decode

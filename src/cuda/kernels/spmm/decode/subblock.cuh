@@ -1,0 +1,146 @@
+// A square subblock of weights and the activations that it multiplies, loaded from global memory straight into
+// registers.
+//
+// A lane loads a quarter of a line at once, which is more neighbours than mma.sync expects it to hold. That only
+// reorders the sum, and does so alike in both operands.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/spmm/decode/params.h"
+#include "cuda/parts/fragment.cuh"
+#include "cuda/parts/static_switch.cuh"
+#include "cuda/ptx/sm80/memory.cuh"
+
+namespace bsgemm::cuda::decode {
+
+/// A lane's quarter of one line of a subblock, in pairs.
+template <int kSide>
+using Quarter = uint32_t[kSide / 8];
+
+/// An address from which others are a 32-bit number of units away, and so one instruction.
+class Origin {
+ public:
+  __device__ Origin(const void* data, int64_t elements)
+      : address_(reinterpret_cast<uint64_t>(static_cast<const uint16_t*>(data) + elements)) {
+    make_opaque(address_);
+  }
+  [[nodiscard]] __device__ uint64_t at(int32_t units) const { return mad_wide<2 * kUnit>(units, address_); }
+
+ private:
+  uint64_t address_;
+};
+
+/// Where in a line this lane's quarter starts.
+template <int kSide>
+__device__ __forceinline__ int quarter_start() {
+  return lane_index() % 4 * (kSide / 4);
+}
+
+/// The line of a subblock that this lane's quarter `i` is from. Lines are dealt out in the order that the elements of a
+/// line are, so that a transposed subblock has the same layout.
+template <int kSide>
+__device__ __forceinline__ int quarter_line(int i) {
+  return lane_index() / 8 * (kSide / 4) + 2 * i + lane_index() / 4 % 2;
+}
+
+template <int kSide>
+struct WeightSubblock {
+  static constexpr int kQuarters = kSide / 8;
+
+  Quarter<kSide> quarters[kQuarters];
+
+  /// `origin` is this lane's first quarter in a subblock at offset 0.
+  template <Reuse kReuse>
+  __device__ void load(const Origin& origin, int32_t offset, int32_t pitch) {
+#pragma unroll
+    for (int i = 0; i < kQuarters; i++) load_global<kReuse>(quarters[i], origin.at(offset + 2 * i * pitch));
+  }
+
+  /// Asks L2 for the same subblock, with a lane for each 32 bytes.
+  __device__ static void prefetch(const Origin& origin, int32_t offset, int32_t pitch) {
+#pragma unroll
+    for (int i = 0; i < kQuarters; i += 2) {
+      prefetch_to_l2(origin.at(offset + 2 * (i + lane_index() % 2) * pitch));
+    }
+  }
+
+  __device__ void transpose() {
+    const WeightSubblock before = *this;
+#pragma unroll
+    for (int i = 0; i < kQuarters; i++) {
+#pragma unroll
+      for (int j = 0; j < kQuarters; j++) quarters[j][i] = movmatrix(before.quarters[i][j]);
+    }
+  }
+
+  /// The `across`th 16 features at the `down`th 16 of the depth, of a subblock whose lines are features. A gate of zero
+  /// removes them whatever they hold.
+  template <typename Half, bool kGated>
+  __device__ void get_fragment(int across, int down, float gate, HalfFragment& fragment) const {
+#pragma unroll
+    for (int i = 0; i < 4; i++) fragment[i] = quarters[2 * across + i % 2][2 * down + i / 2];
+    if constexpr (kGated) {
+      FloatFragment scaled;
+#pragma unroll
+      for (int i = 0; i < 8; i++) scaled[i] = gate == 0 ? 0 : gate * widen<Half>(fragment, i);
+      round_fragment<Half>(scaled, fragment);
+    }
+  }
+};
+
+/// kRows rows of activations, as deep as a subblock. Lane l has a quarter of every eighth row from l / 4 on.
+template <int kSide, int kRows>
+struct InputSubblock {
+  Quarter<kSide> quarters[kRows / 8];
+
+  /// `origin` is this lane's quarter of the first row. Rows past `last_row` repeat it.
+  __device__ void load(const Origin& origin, int32_t offset, int32_t pitch, int last_row) {
+#pragma unroll
+    for (int i = 0; i < kRows / 8; i++) {
+      load_global<Reuse::kOften>(quarters[i], origin.at(offset + min(8 * i + lane_index() / 4, last_row) * pitch));
+    }
+  }
+};
+
+/// A warp's sums for one column. The features are its fragments' rows.
+template <int kSide, int kRows>
+struct ColumnSums {
+  /// In floats, from row to row in shared memory.
+  static constexpr int kPitch = kSide + 4;
+  static constexpr int kAcross = kSide / kFragmentSide, kRowFragments = kRows / kFragmentSide;
+
+  FloatFragment fragments[kAcross][kRowFragments] = {};
+
+  template <typename Half, bool kGated>
+  __device__ void add_product(const WeightSubblock<kSide>& weights, const InputSubblock<kSide, kRows>& input,
+                              float gate) {
+#pragma unroll
+    for (int n = 0; n < kAcross * kAcross; n++) {
+      const int across = n % kAcross, down = n / kAcross;
+      HalfFragment left, right;
+      weights.template get_fragment<Half, kGated>(across, down, gate, left);
+#pragma unroll
+      for (int row = 0; row < kRowFragments; row++) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) right[i] = input.quarters[2 * row + i / 2][2 * down + i % 2];
+        mma_16x16<Half>(fragments[across][row], left, right);
+      }
+    }
+  }
+
+  /// As a row-major kRows x kSide matrix.
+  __device__ void store(float* to) const {
+#pragma unroll
+    for (int n = 0; n < kAcross * kRowFragments; n++) {
+      const int across = n % kAcross, row = n / kAcross;
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        const int feature = quarter_line<kSide>(2 * across + i / 2 % 2);
+        to[(row * kFragmentSide + fragment_col(i)) * kPitch + feature] = fragments[across][row][i];
+      }
+    }
+  }
+};
+
+}  // namespace bsgemm::cuda::decode

@@ -1,0 +1,272 @@
+#include "cuda/kernels/spmm/schedule/steps.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace bsgemm::schedule {
+namespace {
+
+constexpr int kMostRanks = 2;
+
+/// What one chunk of the activations meets in a column tile, and where it is loaded.
+struct ChunkUse {
+  std::array<int, kMostRanks> subblocks{};
+  std::array<uint32_t, kMostRanks> depths{};  ///< A byte for each strip, with a bit for each slice that it MMA ops.
+  int32_t step = 0;
+  int place = 0;  ///< In the step of the CTA tile in hand.
+};
+
+/// What a CTA's step holds so far.
+struct StepLoad {
+  int bytes = 0, chunks = 0, subblocks = 0;
+  uint32_t mma_ops = 0;  ///< A byte for each strip.
+};
+
+/// A step of the CTA tile in hand, while it is written.
+struct OpenStep {
+  size_t first_word = 0;
+  uint32_t chunks = 0, subblocks = 0;
+  std::array<uint32_t, kSpmmWarpgroups> depths_used{};  ///< For each strip, bit `4 * slot + slice`.
+};
+
+/// The set bits of each byte's low half.
+uint32_t count_by_byte(uint32_t bits) {
+  bits -= bits >> 1 & 0x05050505;
+  return (bits & 0x03030303) + (bits >> 2 & 0x03030303);
+}
+
+/// The set bits of each mask of a step.
+constexpr auto kBitCounts = [] {
+  std::array<uint8_t, 1 << (kStepChunks * kSlicesPerChunk)> counts{};
+  for (size_t mask = 0; mask < counts.size(); mask++) counts[mask] = static_cast<uint8_t>(std::popcount(mask));
+  return counts;
+}();
+
+/// Its passes over the subblocks take no branch that depends on the pattern, which would cost more than all the rest.
+class StepWriter {
+ public:
+  StepWriter(const Geometry& geometry, Axis axis, const SubblockGrid& grid, const Strips& strips,
+             const ColTiles& col_tiles)
+      : geometry_(geometry),
+        axis_(axis),
+        grid_(grid),
+        strips_(strips),
+        col_tiles_(col_tiles),
+        shape_(col_tiles.cost.shape),
+        slices_per_subblock_(grid.side / kSliceWidth),
+        subblock_bytes_(2 * grid.side * grid.side),
+        uses_(ceil_div(grid.crosses, kChunkWidth / grid.side)),
+        touched_(uses_.size() + 1) {}
+
+  SpmmTables write() && {
+    // Growing the table would take as long as writing it. Pages that are reserved and not used cost nothing.
+    constexpr size_t kMostReserved = size_t{1} << 24;
+    const size_t subblocks = grid_.lines.entries.size();
+    const size_t most_steps =
+        std::min(subblocks * shape_.ranks, col_tiles_.strips.count() * uses_.size()) + col_tiles_.strips.count();
+    const size_t most_words =
+        most_steps * (subblocks_at(grid_.side, shape_.strips) + 1) + 2 * subblocks + kMostStepWords;
+    tables_.words.reserve(std::min(most_words, kMostReserved));
+    for (int32_t col_tile = 0; col_tile < col_tiles_.cost.col_tiles(); col_tile++) {
+      const std::span<const int32_t> chunks = survey(col_tile);
+      pack_steps(chunks);
+      for (int rank = 0; rank < shape_.ranks; rank++) write_cta_tile(col_tile * shape_.ranks + rank, rank, chunks);
+      for (const int32_t chunk : chunks) uses_[chunk] = {};
+    }
+    tables_.words.resize(tables_.words.size() + kMostStepWords);
+    return std::move(tables_);
+  }
+
+ private:
+  using ColTileLoad = std::array<StepLoad, kMostRanks>;
+
+  /// Calls `body(strip, column of the strip, line of the subblock grid)` for each of a CTA tile's columns.
+  template <typename Body>
+  void for_each_column(int32_t cta_tile, Body body) const {
+    for (int strip = 0; strip < shape_.strips && col_tiles_.strips[cta_tile][strip] >= 0; strip++) {
+      int column = 0;
+      for (const int32_t line : strips_.columns[col_tiles_.strips[cta_tile][strip]]) {
+        if (line >= 0) body(strip, column, line);
+        column++;
+      }
+    }
+  }
+
+  [[nodiscard]] uint32_t depth_of(const LineEntry& subblock) const { return subblock.cross * slices_per_subblock_; }
+  [[nodiscard]] ChunkUse& use_of(const LineEntry& subblock) { return uses_[depth_of(subblock) / kSlicesPerChunk]; }
+
+  /// Counts the subblocks that each chunk meets, and gives the chunks that meet any, in ascending order.
+  std::span<const int32_t> survey(int32_t col_tile) {
+    size_t count = 0;
+    for (int rank = 0; rank < shape_.ranks; rank++) {
+      for_each_column(col_tile * shape_.ranks + rank, [&](int strip, int, int32_t line) {
+        for (const LineEntry& subblock : grid_.lines[line]) {
+          ChunkUse& use = use_of(subblock);
+          touched_[count] = static_cast<int32_t>(&use - uses_.data());
+          count += static_cast<size_t>(use.subblocks[0] + use.subblocks[1] == 0);
+          use.subblocks[rank]++;
+          use.depths[rank] |= 1U << (8 * strip + depth_of(subblock) % kSlicesPerChunk);
+        }
+      });
+    }
+    const auto chunks = std::span(touched_).first(count);
+    std::ranges::sort(chunks);
+    return chunks;
+  }
+
+  /// Whether the step still fits its limits. One chunk always does, but for its bytes.
+  bool add_to(StepLoad& load, const ChunkUse& use, int rank) const {
+    const int chunks = std::min(use.subblocks[rank], 1);
+    load.bytes += chunks * shape_.row_groups * kChunkBytes + use.subblocks[rank] * subblock_bytes_;
+    load.chunks += chunks;
+    load.subblocks += use.subblocks[rank];
+    load.mma_ops += count_by_byte(use.depths[rank]);
+    const uint32_t most_mma_ops = kListMmaOps * lists_per_column(grid_.side);
+    const bool too_many_mma_ops = ((load.mma_ops + (0x7F - most_mma_ops) * 0x01010101) & 0x80808080) != 0;
+    return load.bytes <= shape_.step_bytes(load.chunks) && load.chunks <= kStepChunks &&
+           load.subblocks <= most_step_subblocks(grid_.side) && !too_many_mma_ops;
+  }
+
+  /// Starts a new step whenever a chunk and its subblocks would overflow either CTA's.
+  void pack_steps(std::span<const int32_t> chunks) {
+    loads_.clear();
+    for (const int32_t chunk : chunks) {
+      ChunkUse& use = uses_[chunk];
+      ColTileLoad load = loads_.empty() ? ColTileLoad{} : loads_.back();
+      if (loads_.empty() || !add_to(load[0], use, 0) || !add_to(load[1], use, 1)) {
+        load = loads_.emplace_back();
+        for (int rank = 0; rank < kMostRanks; rank++) add_to(load[rank], use, rank);
+      }
+      loads_.back() = load;
+      use.step = static_cast<int32_t>(loads_.size()) - 1;
+    }
+  }
+
+  void write_cta_tile(int32_t cta_tile, int rank, std::span<const int32_t> chunks) {
+    TileHead head{static_cast<int32_t>(tables_.steps.size()), static_cast<int32_t>(loads_.size())};
+    std::ranges::fill(head.features, -1);
+    open_steps(rank);
+    place_chunks(chunks, rank);
+    for (const OpenStep& step : open_) list_mma_ops(step);
+    for_each_column(cta_tile, [&](int strip, int column, int32_t line) {
+      for (int i = 0; i < slices_per_subblock_; i++) {
+        head.features[strip * kSlicesPerStrip + column * slices_per_subblock_ + i] =
+            line * grid_.side + i * kSliceWidth;
+      }
+      for (const LineEntry& subblock : grid_.lines[line]) place_subblock(strip, column, line, subblock);
+    });
+    tables_.heads.push_back(head);
+  }
+
+  void open_steps(int rank) {
+    open_.clear();
+    size_t words = tables_.words.size();
+    for (const ColTileLoad& load : loads_) {
+      const int bytes = round_up(std::max(load[0].bytes, load[1].bytes), 1024);
+      tables_.steps.push_back(
+          {static_cast<uint32_t>(words / 2), KStep::make_sizes(bytes, load[rank].chunks, load[rank].subblocks)});
+      open_.push_back({words});
+      words +=
+          round_up(subblocks_at(grid_.side, shape_.strips) + load[rank].subblocks * words_per_subblock(grid_.side), 2);
+    }
+    tables_.steps.push_back({static_cast<uint32_t>(words / 2), KStep::make_sizes(shape_.result_bytes(), 0, 0)});
+    tables_.words.resize(words + subblocks_at(grid_.side, shape_.strips));
+  }
+
+  /// Chunks that both CTAs need take the last slots, since a multicast writes to the same place in each. The two take
+  /// turns to load them.
+  void place_chunks(std::span<const int32_t> chunks, int rank) {
+    int turn = 0;
+    for (const bool shared : {false, true}) {
+      for (const int32_t chunk : chunks) {
+        ChunkUse& use = uses_[chunk];
+        if (use.subblocks[rank] == 0 || (use.subblocks[1 - rank] > 0) != shared) continue;
+        LoadMode mode = LoadMode::kOwn;
+        if (shared) mode = turn++ % 2 == rank ? LoadMode::kMulticast : LoadMode::kFromPeer;
+        OpenStep& step = open_[use.step];
+        use.place = static_cast<int>(step.chunks++);
+        tables_.words[step.first_word + use.place] = ChunkLoad::make(chunk, mode).bits;
+        for (int strip = 0; strip < kSpmmWarpgroups; strip++) {
+          step.depths_used[strip] |= (use.depths[rank] >> 8 * strip & 0xF) << use.place * kSlicesPerChunk;
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] uint32_t* lists_of(const OpenStep& step, int strip, int column) {
+    const int list = strip * lists_per_strip(grid_.side) + column * lists_per_column(grid_.side);
+    return &tables_.words[step.first_word + kListsAt + static_cast<size_t>(list) * kListWords];
+  }
+
+  /// Gives every column its strip's MMA ops, with no subblock yet.
+  void list_mma_ops(const OpenStep& step) {
+    const int words = lists_per_column(grid_.side) * kListWords;
+    for (int strip = 0; strip < shape_.strips; strip++) {
+      uint32_t* first = lists_of(step, strip, 0);
+      int index = 0;
+      for (uint32_t left = step.depths_used[strip]; left != 0; index++) {
+        const auto position = static_cast<uint32_t>(std::countr_zero(left));
+        left &= left - 1;
+        first[index / 2] |= (position | mma_op::kMade | (left != 0 ? mma_op::kFollowed : 0)) << index % 2 * 16;
+      }
+      for (int word = words; word < lists_per_strip(grid_.side) * kListWords; word++) first[word] = first[word - words];
+    }
+  }
+
+  void place_subblock(int strip, int column, int32_t line, const LineEntry& subblock) {
+    const ChunkUse& use = use_of(subblock);
+    OpenStep& step = open_[use.step];
+    const uint32_t bit = 1U << (use.place * kSlicesPerChunk + depth_of(subblock) % kSlicesPerChunk);
+    const uint32_t index = kBitCounts[step.depths_used[strip] & (bit - 1)];
+    const uint32_t offset = step.subblocks * subblock_bytes_;
+    lists_of(step, strip, column)[index / 2] |= (mma_op::kPresent | offset / 16) << index % 2 * 16;
+    const size_t word = subblocks_at(grid_.side, shape_.strips) + step.subblocks++ * words_per_subblock(grid_.side);
+    describe_subblock(line, subblock, &tables_.words[step.first_word + word]);
+  }
+
+  void describe_subblock(int32_t line, const LineEntry& subblock, uint32_t* words) const {
+    if (words_per_subblock(grid_.side) == 2) {
+      words[0] = subblock.block;
+      words[1] = subblock.cross | static_cast<uint32_t>(line) << 16;
+      return;
+    }
+    int64_t offset = int64_t{subblock.block} * geometry_.block_rows * geometry_.block_cols;
+    if (geometry_.block_rows > grid_.side || geometry_.block_cols > grid_.side) {
+      const int32_t row = (axis_ == Axis::kColumns ? subblock.cross : line) * grid_.side;
+      const int32_t col = (axis_ == Axis::kColumns ? line : subblock.cross) * grid_.side;
+      offset += row % geometry_.block_rows * geometry_.block_cols + col % geometry_.block_cols;
+    }
+    words[0] = static_cast<uint32_t>(offset / 8);
+  }
+
+  const Geometry& geometry_;
+  Axis axis_;
+  const SubblockGrid& grid_;
+  const Strips& strips_;
+  const ColTiles& col_tiles_;
+  SpmmShape shape_;
+  int slices_per_subblock_, subblock_bytes_;
+  SpmmTables tables_;
+  std::vector<ColTileLoad> loads_;  ///< For each step of the column tile in hand.
+  std::vector<OpenStep> open_;
+  std::vector<ChunkUse> uses_;  ///< For the column tile in hand, and zero between column tiles.
+  std::vector<int32_t> touched_;
+};
+
+}  // namespace
+
+bool fits_spmm_tables(const Pattern& pattern) {
+  const Geometry& geometry = pattern.geometry();
+  const int side = subblock_side(geometry);
+  const int64_t elements = int64_t{pattern.blocks()} * geometry.block_rows * geometry.block_cols;
+  const int64_t longest = words_per_subblock(side) == 2 ? int64_t{side} << 16 : int64_t{1} << 30;
+  return elements < int64_t{1} << 33 && std::max(geometry.rows, geometry.cols) <= longest;
+}
+
+SpmmTables write_spmm_tables(const Geometry& geometry, Axis axis, const SubblockGrid& grid, const Strips& strips,
+                             const ColTiles& col_tiles) {
+  return StepWriter(geometry, axis, grid, strips, col_tiles).write();
+}
+
+}  // namespace bsgemm::schedule

@@ -1,0 +1,216 @@
+// The SpMM kernel's epilogue. A warp holds 16 output features, as its fragments' rows, by 128 of the output's rows.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/spmm/sm90/shared_storage.cuh"
+#include "cuda/parts/activations.cuh"
+#include "cuda/parts/fragment_io.cuh"
+#include "cuda/parts/split_k.cuh"
+#include "cuda/ptx/sm90/tma.cuh"
+#include "cuda/ptx/sm90/wgmma.cuh"
+
+namespace bsgemm::cuda::sm90 {
+
+class SpmmEpilogue {
+ public:
+  /// Starts the loads that it needs, so that they overlap the main loop.
+  __device__ SpmmEpilogue(const SpmmParams& params, const OutputTile& tile, int warp, Mbarrier addend_barrier)
+      : params_(params),
+        warp_(warp),
+        feature_(tile.field),
+        first_row_(tile.first_row + row_group_of(params, warp / 4) * kStripRows),
+        entry_(tile.entry),
+        addend_barrier_(addend_barrier) {
+    if (params.only_rounds) return;
+    if (params.boxed_output && read_beta<float>(params.epilogue) != 0) {
+      if (lane_index() < 2 && has_box()) {
+        tma_prefetch(params.addend_map.descriptor, {params.addend_map, corner(lane_index())});
+      }
+      __syncwarp();
+    }
+    const View& bias = params.epilogue.bias;
+    if (bias.data == nullptr || feature_ < 0) return;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      const int32_t feature = feature_ + fragment_row(2 * half, current_lane());
+      if (feature >= params.features) continue;
+      const int64_t offset = feature * bias.col_stride;
+      bias_bits_[half] = bias.dtype == DType::kF32 ? static_cast<const uint32_t*>(bias.data)[offset]
+                                                   : static_cast<const uint16_t*>(bias.data)[offset];
+    }
+  }
+
+  /// The results leave through `room`. TMA may still be reading it afterwards.
+  __device__ void finish(Accumulators& acc, uint32_t room) {
+    buffer_ = room + warp_ / 4 * schedule::kResultBytes;
+    if (params_.only_rounds) {
+      switch_half_type(params_.out.dtype, [&](auto half) BSGEMM_INLINED {
+        static_switch(params_.out_map.column_major, [&](auto column_major) BSGEMM_INLINED {
+          store_boxes<decltype(half), column_major, false>(params_.out_map, acc, 0);
+        });
+      });
+      return;
+    }
+    if (params_.partials.first != nullptr) {
+      store_partials(acc);
+      return;
+    }
+    const Epilogue& epilogue = params_.epilogue;
+    if (epilogue.bias.data != nullptr) {
+      const float bias[] = {from_bits(bias_bits_[0], epilogue.bias.dtype),
+                            from_bits(bias_bits_[1], epilogue.bias.dtype)};
+#pragma unroll
+      for (int i = 0; i < kWarpFragments * 8; i++) acc[i] += bias[i / 2 % 2];
+    }
+    // One pass for the pre-activation, if it is wanted, and one for the output.
+#pragma unroll 1
+    for (bool is_output = epilogue.preactivation.data == nullptr;; is_output = true) {
+      if (is_output) activate_and_scale(acc);
+      const float beta = is_output ? read_beta<float>(epilogue) : 0;
+      const View& view = is_output ? params_.out : epilogue.preactivation;
+      if (params_.boxed_output) {
+        const TensorMap& map = is_output ? params_.out_map : params_.preactivation_map;
+        static_switch(params_.bfloat, params_.out_map.column_major, beta != 0,
+                      [&](auto half, auto column_major, auto adds)
+                          BSGEMM_INLINED { store_boxes<decltype(half), column_major, adds>(map, acc, beta); });
+      } else if (beta == 0 && view.col_stride == 1 && view.dtype != DType::kF32) {
+        store_rows(view, acc);
+      } else {
+        store_elements(view, acc, beta);
+      }
+      if (is_output) return;
+    }
+  }
+
+ private:
+  static constexpr int kHalfFragments = kWarpFragments / 2;
+
+  /// For a split, whose features are those of its partials.
+  __device__ void store_partials(const Accumulators& acc) const {
+    if (feature_ < 0) return;
+    const SplitPartials& partials = params_.partials;
+    const int32_t first = first_row_ / kFragmentSide;
+    PartialSums* to = partials.first + partials.index(entry_, first, feature_ / kFragmentSide);
+#pragma unroll
+    for (int j = 0; j < kWarpFragments; j++, to += partials.partials) {
+      if (first + j < partials.row_fragments) to->store(acc + 8 * j);
+    }
+  }
+
+  __device__ void activate_and_scale(Accumulators& acc) const {
+    const Epilogue& epilogue = params_.epilogue;
+    activate_all(epilogue.activation, epilogue.slope, params_.out.dtype, acc);
+    scale_all(epilogue.alpha.read<float>(), acc);
+  }
+
+  [[nodiscard]] __device__ BoxCorner corner(int half) const {
+    return {first_row_ + half * kHalfRows, feature_, 0, entry_};
+  }
+
+  /// Of this warp's first feature.
+  [[nodiscard]] __device__ int place_in_box() const { return warp_ * kFragmentSide & (params_.box_width - 1); }
+
+  /// Whether this warp is the first of a box, and so the one to copy it.
+  [[nodiscard]] __device__ bool has_box() const { return feature_ >= 0 && place_in_box() == 0; }
+
+  /// Half of the rows at a time. TMA takes them from the warpgroup's buffer while the warpgroup goes on.
+  template <typename Half, bool kColumnMajor, bool kAdds>
+  __device__ __forceinline__ void store_boxes(const TensorMap& map, const Accumulators& acc, float beta) const {
+    const bool copies = has_box() && lane_index() == 0;
+    const uint32_t box = buffer_ + warp_ % 4 * kFragmentSide * kHalfRows * 2;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      tma_store_wait<0>();
+      if constexpr (!kAdds) {
+        warpgroup_sync(warp_ / 4);
+      } else {
+        if (lane_index() == 0) addend_barrier_.arrive_and_expect_tx(copies ? params_.box_width * kHalfRows * 2 : 0);
+        if (copies) tma_load(box, params_.addend_map, corner(half), addend_barrier_);
+        __syncwarp();
+        addend_barrier_.wait(half);
+      }
+      fill_boxes<Half, kColumnMajor, kAdds>(acc + half * kHalfFragments * 8, beta);
+      fence_proxy_async();
+      warpgroup_sync(warp_ / 4);
+      if (copies) tma_store(box, map.descriptor, {kColumnMajor, true, corner(half)});
+      __syncwarp();
+      tma_store_commit();
+    }
+  }
+
+  /// The boxes hold the addend beforehand if kAdds.
+  template <typename Half, bool kColumnMajor, bool kAdds>
+  __device__ void fill_boxes(const float* acc, float beta) const {
+    using Boxes = SmemFragments<!kColumnMajor>;
+    const uint32_t feature = warp_ % 4 * kFragmentSide;
+    const uint32_t pitch = 2 * (kColumnMajor ? kHalfRows : params_.box_width);
+    const uint32_t in_box = kColumnMajor ? feature : feature & (params_.box_width - 1);
+    const uint32_t first = buffer_ + (feature - in_box) * kHalfRows * 2 + Boxes::offset(pitch, in_box, 0);
+#pragma unroll
+    for (int j = 0; j < kHalfFragments; j++) {
+      const uint32_t address = Boxes::right(first, pitch, j);
+      HalfFragment fragment;
+      FloatFragment values;
+      if constexpr (kAdds) Boxes::load(fragment, address);
+#pragma unroll
+      for (int i = 0; i < 8; i++) values[i] = kAdds ? acc[8 * j + i] + beta * widen<Half>(fragment, i) : acc[8 * j + i];
+      round_fragment<Half>(values, fragment);
+      Boxes::store(fragment, address);
+    }
+  }
+
+  /// For rows that TMA cannot write, as with an odd number of features. The boxes turn the results round,
+  /// so that each store fills a run of a row.
+  __device__ void store_rows(const View& view, const Accumulators& acc) const {
+    const int width = params_.box_width;
+    const int in_box = place_in_box();
+    const int columns = feature_ < 0 ? 0 : min(width, params_.features - (feature_ - in_box));
+    const uint32_t box = buffer_ + (warp_ % 4 * kFragmentSide - in_box) * kHalfRows * 2;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      switch_half_type(view.dtype, [&](auto type) BSGEMM_INLINED {
+        fill_boxes<decltype(type), false, false>(acc + half * kHalfFragments * 8, 0);
+      });
+      warpgroup_sync(warp_ / 4);
+      // The warps that have columns in the box share its rows.
+      const int32_t first_row = corner(half).row;
+      const int rows = in_box < columns ? min(kHalfRows, params_.rows - first_row) : 0;
+      auto* first = static_cast<uint16_t*>(view.data) + offset_in(view, entry_, {0, first_row, feature_ - in_box});
+#pragma unroll 2
+      for (int row = in_box / kFragmentSide; row < rows; row += ceil_div(columns, kFragmentSide)) {
+#pragma unroll
+        for (int part = 0; part < 2; part++) {
+          const int col = 32 * part + lane_index();
+          if (col >= columns) continue;
+          first[row * view.row_stride + col] = load_shared_half(box + swizzled(2 * (row * width + col), 2 * width));
+        }
+      }
+      warpgroup_sync(warp_ / 4);
+    }
+    fence_proxy_async();  // It writes here next.
+  }
+
+  __device__ void store_elements(const View& view, const Accumulators& acc, float beta) const {
+    if (feature_ < 0) return;
+#pragma unroll 1
+    for (int j = 0; j < kWarpFragments && j * kFragmentSide < params_.rows - first_row_; j++) {
+      const int32_t row = first_row_ + j * kFragmentSide;
+      const FragmentElements<true> elements{
+          {entry_, {0, row, feature_}, params_.rows - row, params_.features - feature_}};
+      FloatFragment values;
+      pick<0, kWarpFragments>(acc, j, values);
+      if (beta != 0) elements.add(params_.epilogue.addend, beta, values);
+      elements.store(view, values);
+    }
+  }
+
+  const SpmmParams& params_;
+  int warp_;
+  int32_t feature_, first_row_, entry_;
+  uint32_t buffer_ = 0;
+  Mbarrier addend_barrier_;     ///< It has two phases in each tile with an addend.
+  uint32_t bias_bits_[2] = {};  ///< Not yet converted, which would wait for the load.
+};
+
+}  // namespace bsgemm::cuda::sm90

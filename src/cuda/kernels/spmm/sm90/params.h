@@ -1,0 +1,87 @@
+// What the SpMM kernel is launched with. schedule/cta_tile_tables.h explains the terms.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/spmm/schedule/tables.h"
+#include "cuda/kernels/spmm/schedule/tile_scheduler.h"
+#include "cuda/runtime/family.h"
+#include "cuda/runtime/tensor_map.h"
+
+namespace bsgemm::cuda::sm90 {
+
+/// A result, and a column-major chunk, is cut into boxes of 64 rows, the longest line that can be swizzled.
+inline constexpr int kHalfRows = schedule::kStripRows / 2;
+inline constexpr int kHalfBytes = schedule::kChunkBytes / 2;
+
+struct PartialSums;
+
+/// Where splits leave their sums: for each batch entry and each 16 rows, a fragment for each partial.
+struct SplitPartials {
+  PartialSums* first;
+  int32_t row_fragments, partials;
+
+  [[nodiscard]] BSGEMM_PORTABLE int64_t index(int64_t entry, int32_t row_fragment, int32_t partial) const {
+    return (entry * row_fragments + row_fragment) * partials + partial;
+  }
+};
+
+/// W is seen here as the product uses it: its rows are summed over, so backward_input has it transposed.
+struct SpmmParams {
+  TensorMap input_map, weight_map;
+  CUtensorMap short_input_map;                       ///< For the rows from `short_row` on, which do not fill a tile.
+  TensorMap out_map, addend_map, preactivation_map;  ///< Only with `boxed_output`.
+
+  const schedule::TileHead* heads;
+  const schedule::KStep* steps;
+  const uint32_t* words;
+  int32_t row_groups, strips, ranks, row_ranks;
+  uint32_t ring_bytes;
+  bool results_in_ring;  ///< Whether each tile ends with a step for its results. Otherwise their room follows the ring.
+  schedule::FastDivmod row_tiles_per_entry;
+  int32_t rows, features;                ///< Of the output.
+  int32_t short_row, short_chunk_bytes;  ///< A short chunk leaves the rest of its partial as it was.
+  bool bfloat;
+
+  /// Larger subblocks come through `weight_map`. A block is this many subblocks; with dense storage, the matrix is one
+  /// block.
+  schedule::FastDivmod block_depth, block_width;
+  bool dense_weights;
+  bool joins_lines;  ///< Whether each two lines of a 32 x 32 subblock come as one, which halves the requests to L2.
+  /// 16 x 16 subblocks come straight from contiguous packed weights, whose lines are this long.
+  const uint16_t* weights;
+  int64_t weight_batch_stride;
+  int32_t weight_pitch;
+
+  /// Whether the results leave through shared memory and TMA, in boxes `box_width` features wide, or else
+  /// straight from the registers an element at a time.
+  bool boxed_output;
+  bool only_rounds;  ///< Whether the output is boxed, and the epilogue does nothing.
+  int32_t box_width;
+  View out;
+  Epilogue epilogue;
+  SplitPartials partials;  ///< If there are any, the CTA tiles are splits, and have no output or epilogue.
+
+  schedule::TileScheduler scheduler;
+};
+
+struct SpmmSplits {
+  SplitPartials partials;
+  /// The parts of the output's i-th slice are the partials from first_partials[i] to the next one's.
+  const int32_t* first_partials;
+  int32_t most_parts;
+  int32_t entries, rows, features;
+  bool only_rounds;  ///< Whether the epilogue does nothing.
+  View out;
+  Epilogue epilogue;
+};
+
+/// Once for each device, with that device current.
+void prepare_spmm_kernel(int side);
+void prepare_spmm_reduce();
+
+/// `side` is that of the subblocks: 16, 32 or 64.
+void launch_spmm_kernel(int side, const SpmmParams& params, cudaStream_t stream);
+void launch_spmm_reduce(const SpmmSplits& sums, cudaStream_t stream);
+
+}  // namespace bsgemm::cuda::sm90

@@ -1,0 +1,192 @@
+#include <optional>
+#include <utility>
+
+#include "cuda/layer/staging/copy.h"
+#include "cuda/layer/staging/cover.h"
+#include "cuda/layer/staging/staged_call.h"
+#include "cuda/layer/staging/staging.h"
+#include "cuda/layer/staging/zero_fill.h"
+#include "cuda/layer/transfer.h"
+#include "cuda/runtime/views.h"
+
+namespace bsgemm::cuda {
+namespace {
+
+/// What Choice::staging holds.
+enum Staging : int32_t { kNone, kWeightsInPlace, kWeightsRewritten };
+
+bool is_gradient(const Product& product) { return product.kind == ProductKind::kBackwardWeights; }
+
+class StagedSparse final : public SparseFamily {
+ public:
+  StagedSparse(const Preparation& preparation, std::shared_ptr<const Cover> cover, std::unique_ptr<SparseFamily> inner)
+      : pattern_(preparation.pattern), cover_(std::move(cover)), inner_(std::move(inner)) {}
+
+  [[nodiscard]] std::optional<Choice> choose(const Product& product) const override {
+    if (product.rows == 0 || product.batch.summed_entries() == 0) return std::nullopt;
+    const bool in_place = is_gradient(product) || can_read_weights_in_place(product);
+    if (in_place) {
+      const std::optional<Choice> choice =
+          conforms(product) ? inner_->choose(product) : choose_staged(product, kWeightsInPlace);
+      if (choice || is_gradient(product)) return choice;
+    }
+    return choose_staged(product, kWeightsRewritten);
+  }
+
+  void launch(const Product& product, const Choice& choice, const Launch& launch) const override {
+    if (choice.staging == kNone) {
+      inner_->launch(product, choice, launch);
+      return;
+    }
+    const StagedCall call = chosen(stage_call(product, choice.staging, launch.workspace));
+    stage_inputs(product, call, launch);
+    for (int64_t pass = 0; pass < call.batching.passes; pass++) {
+      const Product part = call.pass(pass);
+      inner_->launch(part, chosen(inner_->choose(part)), call.inner_launch(launch));
+    }
+    finish_output(product, call, launch);
+  }
+
+ private:
+  [[nodiscard]] const Geometry& geometry() const { return pattern_.host().geometry(); }
+  [[nodiscard]] const PatternTables& inner_pattern() const { return cover_ ? cover_->tables : pattern_; }
+
+  /// The columns of the first operand.
+  [[nodiscard]] int64_t a_features(const Product& product) const {
+    return product.kind == ProductKind::kBackwardInput ? geometry().cols : geometry().rows;
+  }
+
+  /// Whether the sum runs through the padding of a packed block, which may hold NaN.
+  [[nodiscard]] bool sums_over_padding(const Product& product) const {
+    const bool forward = product.kind == ProductKind::kForward;
+    const Lines& lines = forward ? pattern_.host().by_row() : pattern_.host().by_col();
+    const int32_t side = forward ? geometry().block_rows : geometry().block_cols;
+    return a_features(product) % side != 0 && !lines[lines.count() - 1].empty();
+  }
+
+  [[nodiscard]] bool can_read_weights_in_place(const Product& product) const {
+    if (cover_ || product.gate.data != nullptr) return false;
+    if (product.storage == Storage::kDense) return is_tileable(product.b, geometry().rows, geometry().cols);
+    return !sums_over_padding(product) && is_tileable(product.b, geometry().block_rows, geometry().block_cols);
+  }
+
+  /// For a product whose weights, if it has any, can be read in place.
+  [[nodiscard]] bool conforms(const Product& product) const {
+    if (cover_ || product.batch.ndim > 1 || !is_tileable(product.a, product.rows, a_features(product))) return false;
+    return !is_gradient(product) || (is_tileable(product.b, product.rows, geometry().cols) &&
+                                     !has_absent_blocks_to_fill(product, pattern_.host()));
+  }
+
+  /// Small odd blocks can leave subblocks almost empty. With few rows, writing those out costs more than the product.
+  [[nodiscard]] bool subblocks_dwarf_operands(const Product& product) const {
+    if (!cover_ || sides_are_multiples_of(geometry(), 8)) return false;
+    const auto elements = [](const Pattern& pattern) {
+      return static_cast<double>(pattern.blocks()) * pattern.geometry().block_rows * pattern.geometry().block_cols;
+    };
+    const double activations = static_cast<double>(product.rows) * static_cast<double>(product.batch.summed_entries()) *
+                               static_cast<double>(geometry().rows + geometry().cols);
+    constexpr double kHarmlessElements = 1 << 18;
+    return elements(cover_->layer.pattern) > 4 * (elements(pattern_.host()) + activations) + kHarmlessElements;
+  }
+
+  [[nodiscard]] std::optional<StagedCall> stage_call(const Product& product, int32_t staging,
+                                                     std::byte* workspace) const {
+    const bool output_is_staged = cover_ && is_gradient(product);
+    const std::optional<Batching> batching = plan_batching(product, output_is_staged);
+    if (!batching || subblocks_dwarf_operands(product)) return std::nullopt;
+
+    StagedCall call{*batching, product, BufferLayout(workspace)};
+    call.a = call.stage_activations(&Product::a, a_features(product));
+    if (is_gradient(product)) {
+      call.b = call.stage_activations(&Product::b, geometry().cols);
+    } else if (staging == kWeightsRewritten || call.batch_needs_copy(product.b)) {
+      call.b = call.layout.add_blocks(product.b, product.batch, inner_pattern().host(), product.b.dtype);
+      call.staged.b = call.b->view;
+      call.staged.storage = Storage::kPacked;
+      call.staged.gate = {};
+    }
+    if (output_is_staged) {
+      // Rounding early is the same only if nothing is done to the sums afterwards.
+      const bool only_rounds = product.gate.data == nullptr && is_identity(product.epilogue);
+      call.out = call.layout.add_blocks(product.out, product.batch, inner_pattern().host(),
+                                        only_rounds ? product.out.dtype : DType::kF32);
+      call.staged.out = call.out->view;
+      call.staged.storage = Storage::kPacked;
+      call.staged.gate = {};
+      call.staged.epilogue = {};
+    }
+    if (call.layout.is_too_large()) return std::nullopt;
+    return call;
+  }
+
+  [[nodiscard]] std::optional<Choice> choose_staged(const Product& product, Staging staging) const {
+    const std::optional<StagedCall> call = stage_call(product, staging, stand_in_workspace());
+    if (!call) return std::nullopt;
+    std::optional<CallInfo> info = call->describe([&](const Product& pass) { return inner_->choose(pass); });
+    if (!info) return std::nullopt;
+    if (call->out || has_absent_blocks_to_fill(product, pattern_.host())) info->launches++;
+    return Choice{.info = *info, .staging = staging};
+  }
+
+  void stage_inputs(const Product& product, const StagedCall& call, const Launch& launch) const {
+    const auto copy = [&](const View& view, const Buffer& buffer, int64_t cols) {
+      copy_activations(view, buffer, product.rows, cols, launch.stream);
+    };
+    if (call.a) copy(product.a, *call.a, a_features(product));
+    if (!call.b) return;
+    if (is_gradient(product)) {
+      copy(product.b, *call.b, geometry().cols);
+      return;
+    }
+    launch_transfer({.batch = call.b->filled,
+                     .from = {product.b, product.storage, pattern_.device(launch)},
+                     .to = {call.b->view, Storage::kPacked, inner_pattern().device(launch)},
+                     .gate = product.gate,
+                     .gate_is_of_source = true},
+                    launch.stream);
+  }
+
+  void finish_output(const Product& product, const StagedCall& call, const Launch& launch) const {
+    if (!call.out) {
+      if (has_absent_blocks_to_fill(product, pattern_.host()) && can_zero_fill(product)) {
+        launch_zero_fill(product, pattern_.device(launch), launch.stream);
+      } else {
+        fill_absent_blocks(product, pattern_, launch);
+      }
+      return;
+    }
+    launch_transfer({.batch = kept_part(product.batch),
+                     .from = {call.out->view, Storage::kPacked, inner_pattern().device(launch)},
+                     .to = {product.out, product.storage, pattern_.device(launch)},
+                     .gate = product.gate,
+                     .epilogue = product.epilogue},
+                    launch.stream);
+  }
+
+  PatternTables pattern_;
+  std::shared_ptr<const Cover> cover_;  ///< Null if the inner kernel has the layer itself.
+  std::unique_ptr<SparseFamily> inner_;
+};
+
+}  // namespace
+
+std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family) {
+  const Layer& layer = preparation.layer;
+  if (!is_16_bit_float(layer.dtype) || layer.pattern.blocks() == 0) return nullptr;
+  std::shared_ptr<const Cover> cover;
+  if (!sides_are_multiples_of(layer.pattern.geometry(), 16)) {
+    if (!preparation.cover) preparation.cover = make_cover(layer, preparation.tables);
+    cover = *preparation.cover;
+    if (!cover) return nullptr;
+  }
+  Preparation of_inner{cover ? cover->layer : layer, preparation.gpu, preparation.tables,
+                       cover ? cover->tables : preparation.pattern, preparation.later};
+  std::unique_ptr<SparseFamily> inner = make_family(of_inner);
+  if (!inner) return nullptr;
+  load_copy_kernel();
+  load_transfer_kernels();
+  prepare_zero_fill();
+  return std::make_unique<StagedSparse>(preparation, std::move(cover), std::move(inner));
+}
+
+}  // namespace bsgemm::cuda

@@ -1,0 +1,26 @@
+// The staging layer: brings every 16-bit product to the one form that the tensor-core families take, by copies in the
+// call's workspace. A product that already has it passes straight through.
+//
+// - The layer has blocks, with sides that are multiples of 16; those on the edge may be partial.
+// - The batch has at most one dimension, kept or summed, and the product has rows.
+// - Both inputs pass is_tileable(). The output, bias, addend and pre-activation may have any strides and alignment.
+// - Product::storage may differ from the layer's.
+// - Forward and backward_input have no gate, and a packed block is finite past the summed dimension's edge.
+// - backward_weights applies the gate, writes every present block, padding included, and leaves the absent blocks of
+//   dense storage alone. Its kernels let the next grid start only once earlier work is complete.
+#pragma once
+
+#include <memory>
+
+#include "cuda/runtime/dense_product.h"
+#include "cuda/runtime/preparation.h"
+
+namespace bsgemm::cuda {
+
+/// Null for a layer that is not 16-bit, has no blocks, has no cover worth running, or that the family declines.
+std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family);
+
+/// `inner` gets only 16-bit products that sum something, with tileable inputs and at most one batch dimension.
+std::unique_ptr<DenseFamily> make_staged_dense(std::unique_ptr<DenseFamily> inner);
+
+}  // namespace bsgemm::cuda

@@ -1,0 +1,94 @@
+// Loads, stores, prefetches and asynchronous copies (cp.async). Shared memory has 32-bit addresses.
+#pragma once
+
+#include <cstdint>
+
+namespace bsgemm::cuda {
+
+__device__ __forceinline__ void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+template <typename Address>
+__device__ __forceinline__ void prefetch_to_l2(Address address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/// What is read once need not take room in L1. If its neighbours follow soon, L2 fetches their whole 128-byte line.
+enum class Reuse : uint8_t { kOnce, kOnceWithNeighbours, kOften };
+
+#define BSGEMM_LOAD(hints)                                                                                             \
+  if constexpr (kWords == 2) {                                                                                         \
+    asm volatile("ld.global" hints ".v2.b32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(from) : "memory"); \
+  } else {                                                                                                             \
+    asm volatile("ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4];"                                                   \
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                                      \
+                 : "l"(from)                                                                                           \
+                 : "memory");                                                                                          \
+  }
+
+template <Reuse kReuse, int kWords>
+__device__ __forceinline__ void load_global(uint32_t (&words)[kWords], uint64_t from) {
+  if constexpr (kReuse == Reuse::kOnce) {  // NOLINT(bugprone-branch-clone): the instructions differ.
+    BSGEMM_LOAD(".L1::no_allocate")
+  } else if constexpr (kReuse == Reuse::kOnceWithNeighbours) {
+    BSGEMM_LOAD(".L1::no_allocate.L2::128B")
+  } else {
+    BSGEMM_LOAD("")
+  }
+}
+
+#undef BSGEMM_LOAD
+
+/// As a plain assignment, this is often compiled to four 4-byte stores.
+__device__ __forceinline__ void store_global(const void* to, const uint32_t (&words)[4]) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+               "r"(words[3])
+               : "memory");
+}
+
+/// Copies `bytes`, and fills the rest of 16 with zeros.
+__device__ __forceinline__ void cp_async_zfill(uint32_t to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+}
+
+__device__ __forceinline__ void cp_async_if(bool wanted, uint32_t to, const void* from) {
+  if (wanted) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+__device__ __forceinline__ void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kPending>
+__device__ __forceinline__ void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+__device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+__device__ __forceinline__ uint32_t load_shared(uint32_t address) {
+  uint32_t value = 0;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ void store_shared(uint32_t address, uint32_t value) {
+  asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(value) : "memory");
+}
+
+__device__ __forceinline__ uint16_t load_shared_half(uint32_t address) {
+  uint16_t value = 0;
+  asm volatile("ld.shared.b16 %0, [%1];" : "=h"(value) : "r"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ uint2 load_shared_pair(uint32_t address) {
+  uint2 value{};
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(value.x), "=r"(value.y) : "r"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ void store_shared(uint32_t address, uint2 value) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(value.x), "r"(value.y) : "memory");
+}
+
+}  // namespace bsgemm::cuda

@@ -1,0 +1,114 @@
+// Barriers in shared memory (mbarrier), named barriers, clusters, and the trading of registers between warpgroups.
+#pragma once
+
+#include <cstdint>
+#include <cuda/ptx>
+
+#include "cuda/ptx/sm80/warp.cuh"
+
+namespace bsgemm::cuda::sm90 {
+
+struct Mbarrier {
+  uint32_t address;
+
+  __device__ void init(uint32_t arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  __device__ void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  /// One arrival for the whole warp.
+  __device__ void arrive_for_warp() const {
+    __syncwarp();
+    asm volatile(
+        "{.reg .pred one; elect.sync _|one, 0xFFFFFFFF; @one mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address)
+        : "memory");
+  }
+  /// Arrives, and holds the phase open until TMA has delivered `bytes` more.
+  __device__ void arrive_and_expect_tx(uint32_t bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  /// Holds the phase open until this thread's cp_async_if() calls have landed. The thread must arrive afterwards.
+  __device__ void track_cp_async() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+  /// Returns once the phase of this parity has ended. A new barrier counts as having ended an odd phase.
+  __device__ void wait(uint32_t parity) const {
+    asm volatile(
+        "{.reg .pred ended; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; @!ended bra AGAIN;}" ::"r"(
+            address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// Lets a warp arrive at the same barrier in each CTA of its cluster, with one instruction. An arrival at a CTA that
+/// has exited is a fault, and one can lag behind cluster_sync_relaxed(), so each CTA must also wait for its last
+/// phases.
+class ClusterMbarrier {
+ public:
+  __device__ ClusterMbarrier(Mbarrier first, int ctas) : arrives_(lane_index() < ctas) {
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address_) : "r"(first.address), "r"(lane_index() & (ctas - 1)));
+  }
+  /// At the barrier that lies `offset` bytes after the first.
+  __device__ void arrive(uint32_t offset) const {
+    __syncwarp();
+    asm volatile("{.reg .pred on; setp.ne.u32 on, %1, 0; @on mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
+                     address_ + offset),
+                 "r"(uint32_t{arrives_})
+                 : "memory");
+  }
+
+ private:
+  uint32_t address_ = 0;
+  bool arrives_;
+};
+
+/// Waits until kThreads have arrived at barrier `id`, from 1 to 15, and orders their memory accesses.
+template <int kThreads>
+__device__ __forceinline__ void named_barrier_sync(uint32_t id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+/// Arrives, and goes on.
+template <int kThreads>
+__device__ __forceinline__ void named_barrier_arrive(uint32_t id) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+__device__ __forceinline__ void warpgroup_sync(int warpgroup) { named_barrier_sync<128>(warpgroup + 1); }
+
+/// A rendezvous of every thread in the cluster. It orders no memory. A pair ends with one, so that neither CTA exits
+/// while the other may still address it.
+__device__ __forceinline__ void cluster_sync_relaxed() {
+  ::cuda::ptx::barrier_cluster_arrive(::cuda::ptx::sem_relaxed);
+  ::cuda::ptx::barrier_cluster_wait();
+}
+
+/// The same, after which each thread sees what the others wrote.
+__device__ __forceinline__ void cluster_sync() {
+  ::cuda::ptx::barrier_cluster_arrive(::cuda::ptx::sem_release);
+  ::cuda::ptx::barrier_cluster_wait(::cuda::ptx::sem_acquire);
+}
+
+/// The same place in the shared memory of one of the cluster's CTAs.
+template <typename T>
+__device__ __forceinline__ T* map_shared_rank(uint32_t rank, T* own) {
+  T* mapped = nullptr;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(own), "r"(rank));
+  return mapped;
+}
+
+/// Makes newly initialised barriers visible to the CTA, to TMA, and if asked to its cluster.
+__device__ __forceinline__ void fence_barrier_init(bool to_cluster) {
+  ::cuda::ptx::fence_mbarrier_init(::cuda::ptx::sem_release, ::cuda::ptx::scope_cluster);
+  __syncthreads();
+  if (to_cluster) cluster_sync_relaxed();
+}
+
+template <int kRegisters>
+__device__ __forceinline__ void setmaxnreg_dec() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+__device__ __forceinline__ void setmaxnreg_inc() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+}  // namespace bsgemm::cuda::sm90

@@ -1,0 +1,86 @@
+#include "cuda/schedule/dense_cost.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/portable.h"
+#include "cuda/schedule/gpu.h"
+
+namespace bsgemm::schedule {
+namespace {
+
+constexpr double kLeastStepClocks = 260;    // A producer warp's bookkeeping and copies.
+constexpr double kTileClocks = 300;         // Between tiles,
+constexpr double kSubtileClocks = 250;      // and more for each box that a warp writes.
+constexpr double kPairClocks = 1000;        // Starting and ending as a cluster.
+constexpr double kClusterSumClocks = 1800;  // That, and adding up its parts.
+constexpr double kMerging = 1.286;          // CTAs read the same boxes in step, so L2 merges more requests than usual,
+constexpr double kMulticastShare = 1.3;     // and a pair saves less by sharing one.
+
+double partial_bytes(const DenseWork& work, int parts) {
+  return 4.0 * parts * static_cast<double>(work.entries) * static_cast<double>(work.rows) *
+         static_cast<double>(work.cols);
+}
+
+double total_clocks(const DenseWork& work, const DenseShape& shape, int parts, double step_clocks, int workers) {
+  const double tile = static_cast<double>(ceil_div(work.steps, parts)) * step_clocks + kTileClocks +
+                      kSubtileClocks * shape.cols / kBoxSide;
+  const double product = tile * static_cast<double>(ceil_div(count_tiles(work, shape) * parts, workers));
+  return overlapped(product, work.operand_bytes / kMemoryBytesPerClock) + (shape.ranks - 1) * kPairClocks +
+         (parts > 1 ? adding_clocks(partial_bytes(work, parts)) : 0);
+}
+
+/// Tries the counts that fill the GPU once or nearly, and their halves.
+template <typename Clocks>
+DenseSplit best_split(const DenseWork& work, int64_t most_useful, Clocks clocks) {
+  const double affordable = (work.operand_bytes - 1) / partial_bytes(work, 1);
+  const auto most = static_cast<double>(std::min(most_useful, work.steps / 2));
+  DenseSplit best{1, clocks(1)};
+  for (auto parts = static_cast<int>(std::min(most, affordable)); parts > 1; parts /= 2) {
+    if (const double time = clocks(parts); time < best.clocks) best = {parts, time};
+  }
+  return best;
+}
+
+}  // namespace
+
+int64_t count_tiles(const DenseWork& work, const DenseShape& shape) {
+  return work.entries * ceil_div(work.rows, shape.rows()) * ceil_div(work.cols, shape.cols);
+}
+
+double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, int multiprocessors) {
+  constexpr double kLineBytes = 2 * kBoxSide;
+  const int workers = multiprocessors / shape.ranks;
+  const auto rows = static_cast<double>(std::min<int64_t>(int64_t{shape.row_groups} * kBoxSide, work.rows));
+  const auto cols = static_cast<double>(std::min<int64_t>(shape.cols, work.cols));
+  const auto busy = static_cast<double>(std::min<int64_t>(count_tiles(work, shape) * parts, workers));
+  const double read = busy * (shape.ranks * rows + (shape.ranks > 1 ? kMulticastShare : 1) * cols) * kLineBytes;
+  const double loading = std::max({read / (kL2BytesPerClock * kMerging),
+                                   (rows + cols) * kLineBytes / kMultiprocessorBytesPerClock, kLeastStepClocks});
+  return total_clocks(work, shape, parts, overlapped(2.0 * shape.row_groups * shape.cols, loading), workers);
+}
+
+DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, int multiprocessors) {
+  return best_split(work, multiprocessors / shape.ranks / count_tiles(work, shape),
+                    [&](int parts) { return gemm_clocks(work, shape, parts, multiprocessors); });
+}
+
+ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks, int multiprocessors) {
+  const int64_t tiles = count_tiles(work, shape);
+  const auto [parts, clocks] = best_split(work, multiprocessors / tiles, [&](int count) {
+    return total_clocks(work, shape, count, step_clocks, multiprocessors);
+  });
+  // Each GPC has some multiprocessors left over, the more the larger a cluster is.
+  constexpr std::array<std::pair<int, int>, 4> kRanksAndUnused = {{{8, 28}, {4, 12}, {3, 12}, {2, 0}}};
+  for (const auto& [ranks, unused] : kRanksAndUnused) {
+    if (tiles * ranks > multiprocessors - unused || ranks > work.steps) continue;
+    DenseWork share = work;
+    share.steps = ceil_div(work.steps, ranks);
+    if (total_clocks(share, shape, 1, step_clocks, multiprocessors) + kClusterSumClocks < clocks)
+      return {.ranks = ranks};
+  }
+  return {.parts = parts};
+}
+
+}  // namespace bsgemm::schedule

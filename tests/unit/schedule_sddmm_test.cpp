@@ -1,0 +1,119 @@
+// Reads the SDDMM kernels' tables as the kernels do, and checks that they cover every block exactly once.
+#include <algorithm>
+
+#include "catch.h"
+#include "cuda/kernels/sddmm/schedule/tile_groups.h"
+#include "schedule_patterns.h"
+
+namespace {
+
+using namespace bsgemm;
+using namespace bsgemm::schedule;
+
+struct Reading {
+  schedule_test::Squares subblocks;
+  int repeated = 0, misplaced = 0, overfull = 0, unshared = 0;
+};
+
+/// Whether the peer sends what this group awaits from it, and awaits what it sends. A lone group is its own peer.
+bool agree(SddmmChunk own, SddmmChunk peer) {
+  if (own.mode() != LoadMode::kFromPeer && own.mode() != LoadMode::kMulticast) return true;
+  const LoadMode opposite = own.mode() == LoadMode::kMulticast ? LoadMode::kFromPeer : LoadMode::kMulticast;
+  return peer.bits == SddmmChunk::make(own.feature(), own.of_dy(), opposite).bits;
+}
+
+Reading read_tables(const SddmmTables& tables, const SddmmCost& cost, int subblock_side) {
+  const SddmmShape& shape = cost.shape;
+  const int per_side = shape.tile / subblock_side;
+  Reading reading;
+  for (size_t group = 0; group < tables.heads.size(); group++) {
+    const GroupHead& head = tables.heads[group];
+    const auto chunk_at = [&](size_t of_group, int place) {
+      return tables.chunks.at(of_group * cost.most_chunks + place);
+    };
+    reading.overfull += static_cast<int>(head.tiles > shape.most_tiles());
+    for (int place = 0; place < cost.most_chunks; place++) {
+      reading.unshared += static_cast<int>(!agree(chunk_at(group, place), chunk_at(group ^ (cost.ctas - 1), place)));
+    }
+    const auto holds = [&](int at, bool of_dy, int32_t feature) {
+      const SddmmChunk chunk = chunk_at(group, at / shape.chunk);
+      return at / shape.chunk < cost.most_chunks && chunk.mode() != LoadMode::kUnused && chunk.of_dy() == of_dy &&
+             chunk.feature() + at % shape.chunk == feature;
+    };
+    for (int32_t index = head.first_tile; index < head.first_tile + head.tiles; index++) {
+      const SddmmTile& tile = tables.tiles.at(index);
+      reading.misplaced += static_cast<int>(!holds(tile.x_at, false, tile.row) || !holds(tile.dy_at, true, tile.col));
+      for (int subblock = 0; subblock < per_side * per_side; subblock++) {
+        const int32_t block = tables.blocks.at(index * per_side * per_side + subblock);
+        const std::pair place(tile.row + subblock / per_side * subblock_side,
+                              tile.col + subblock % per_side * subblock_side);
+        if (block >= 0) reading.repeated += static_cast<int>(!reading.subblocks.emplace(place, block).second);
+      }
+    }
+  }
+  return reading;
+}
+
+TEST_CASE("groups cover every subblock of every block once", "[schedule]") {
+  for (unsigned seed = 0; seed < 150; seed++) {
+    const Pattern pattern = schedule_test::random_pattern(seed);
+    if (pattern.blocks() == 0) continue;
+    const SubblockGrid subblocks = cut_into_subblocks(pattern, Axis::kColumns, Padding::kKept);
+    const schedule_test::Squares expected = schedule_test::squares_of(pattern, subblocks.side);
+    for (const SddmmShape shape :
+         {SddmmShape{subblocks.side, 64}, {subblocks.side, std::max(subblocks.side, 32)}, {64, 64}}) {
+      const TileGrid grid = cover_with_tiles(subblocks, shape.tile);
+      for (const GroupCount count : {GroupCount{1, 1}, {33, 1}, {132, 2}}) {
+        CAPTURE(seed, shape.tile, shape.chunk, count.groups);
+        const GroupCut cut(grid, shape, count);
+        const SddmmCost& cost = cut.cost();
+        const SddmmTables tables = cut.write_tables(seed % 2 == 0 ? 132 : 4);
+        const Reading reading = read_tables(tables, cost, subblocks.side);
+        CHECK((reading.subblocks == expected));
+        CHECK(reading.repeated + reading.misplaced + reading.overfull + reading.unshared == 0);
+        CHECK(std::ssize(tables.heads) == cost.groups);
+        CHECK(kSddmmStages * cost.stage_bytes(cost.step_rows(kSddmmStages)) <= kSddmmPipelineBytes);
+      }
+    }
+  }
+}
+
+TEST_CASE("every count of groups can hold the tiles, in whole clusters, on any GPU", "[schedule]") {
+  for (unsigned seed = 0; seed < 150; seed++) {
+    const Pattern pattern = schedule_test::random_pattern(seed);
+    if (pattern.blocks() == 0) continue;
+    const SubblockGrid subblocks = cut_into_subblocks(pattern, Axis::kColumns, Padding::kKept);
+    const TileGrid grid = cover_with_tiles(subblocks, 64);
+    for (const int multiprocessors : {1, 2, 7, 16, 114, 132}) {
+      for (const GroupCount count : group_counts(grid, {}, multiprocessors)) {
+        CAPTURE(seed, multiprocessors, count.groups, count.ctas);
+        CHECK(count.ctas <= multiprocessors);
+        CHECK(count.groups % count.ctas == 0);
+        CHECK(count.groups * SddmmShape{}.most_tiles() >= std::ssize(grid.tiles.lines.entries));
+      }
+    }
+  }
+}
+
+TEST_CASE("partial sums take less memory than the operands", "[schedule]") {
+  int split = 0;
+  for (unsigned seed = 0; seed < 150; seed++) {
+    const Pattern pattern = schedule_test::random_pattern(seed);
+    if (pattern.blocks() == 0) continue;
+    const SubblockGrid subblocks = cut_into_subblocks(pattern, Axis::kColumns, Padding::kKept);
+    const TileGrid grid = cover_with_tiles(subblocks, subblocks.side);
+    const SddmmCost cost = GroupCut(grid, {subblocks.side, 64}, {8, 1}).cost();
+    const int64_t features = pattern.geometry().rows + pattern.geometry().cols;
+    for (const int64_t rows : {1, 100, 1000, 100000}) {
+      CAPTURE(seed, rows);
+      const int parts = cost.best_split(rows, 1, features, 132).parts;
+      if (parts == 1) continue;
+      split++;
+      CHECK(parts * cost.partial_bytes() <= 2 * rows * features);
+      CHECK(parts <= rows / cost.step_rows(kSddmmStages));
+    }
+  }
+  CHECK(split > 0);
+}
+
+}  // namespace
