@@ -17,6 +17,7 @@ _SCALINGS = {"mul", "div", "neg", "abs", "sqrt", "sign", "sgn", "tanh", "trunc",
 _SUMS = {"add", "sub", "lerp", "addcmul", "maximum", "minimum"}
 _STEPS = {"fused_adam", "fused_adamw", "fused_sgd", "fused_adagrad", "amp_foreach_non_finite_check_and_unscale"}
 _NOT_ELEMENTWISE = {"norm", "max", "powsum", "copy", "clone"}
+_DROPPING = (Role.PARAMETER, Role.STATE)
 
 
 class Operator:
@@ -33,15 +34,61 @@ class Operator:
         self.arguments = [argument.name for argument in schema.arguments]
         self.written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
         self.results = len(schema.returns)
+        keeps_zeros = self.name in _SCALINGS and self.arguments[:1] == ["self"] and not self.written
+        takes_first = self.arguments[:1] == ["self"] and "self" in self.written
+        has_first_list = str(schema.arguments[0].type).startswith("List") if schema.arguments else False
+        self.is_simple = (keeps_zeros or takes_first) and self.takes_lists == has_first_list and self.results < 2
         self.returns_views = any(each.alias_info and not each.alias_info.is_write for each in schema.returns)
 
 
 describe = functools.cache(Operator)
 
 
+def _run_alike(operator: Any, about: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The quick way, for optimisers: the operands that meet have one pattern, which stores nothing unused."""
+    if not about.is_simple or any(isinstance(each, BlockSparseTensor) for each in kwargs.values()):
+        return NotImplemented
+    leads = [each.blocks if isinstance(each, BlockSparseTensor) else None for each in _as_list(args[0])]
+    if not all(lead is None or getattr(lead.contents[1], "is_tight", False) for lead in leads):
+        return NotImplemented
+    plain = []
+    for argument in args:
+        tensors = _as_list(argument)
+        is_shared = about.takes_lists and tensors is not argument
+        for index, each in enumerate(tensors):
+            lead = None if is_shared else leads[index]
+            if isinstance(each, BlockSparseTensor):
+                blocks = each.blocks
+                if lead is None or each.is_view or blocks.loan or blocks.role not in _DROPPING:
+                    return NotImplemented
+                if blocks.contents[1] is not lead.contents[1] or blocks.is_gate is not lead.is_gate:
+                    return NotImplemented
+            elif (lead is not None or is_shared) and isinstance(each, Tensor) and each.ndim:
+                return NotImplemented
+        values = [each.blocks.contents[0] if isinstance(each, BlockSparseTensor) else each for each in tensors]
+        plain.append(values if tensors is argument else values[0])
+    if not about.written and any(lead is not None and lead.role is not Role.STATE for lead in leads):
+        return NotImplemented
+
+    result = operator(*plain, **kwargs)
+    if about.written:
+        return args[0] if about.results else None
+    results = [
+        each if lead is None else wrap(Blocks(each, lead.contents[1], lead.is_gate, Role.STATE))
+        for lead, each in zip(leads, _as_list(result), strict=True)
+    ]
+    return results if about.takes_lists else results[0]
+
+
+def _as_list(argument: Any) -> list[Any]:
+    return argument if type(argument) is list else [argument]
+
+
 def run(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Returns NotImplemented, with nothing changed, if the operands need the dense matrix."""
     about = describe(operator)
+    if (result := _run_alike(operator, about, args, kwargs)) is not NotImplemented:
+        return result
     named = dict(zip(about.arguments, args, strict=False)) | kwargs
     if about.takes_lists:
         names = [name for name, each in named.items() if isinstance(each, list) and each and torch.is_tensor(each[0])]

@@ -106,30 +106,31 @@ class Linear(SavedModule):
 
     def forward(self, input: Tensor) -> Tensor:
         """From [..., in] to [..., out]."""
-        if input.is_nested and input.layout is torch.strided:  # As nn.TransformerEncoder makes for its layers.
-            parts = input.unbind()
-            return torch.nested.as_nested_tensor(list(self.forward(torch.cat(parts)).split(list(map(len, parts)))))
-        if input.dim() > _MOST_DIMENSIONS:
-            return self.forward(input.flatten(0, -2)).unflatten(0, input.shape[:-1])
         try:  # Module.__getattr__ would take a sixth of the call's time on the host.
             parameters = self._parameters
             weight, bias, gate = parameters["weight"], parameters["bias"], parameters["gate"]
         except KeyError:  # One is parametrized.
             weight, bias, gate = self.weight, self.bias, self.gate
+        if input.is_nested and input.layout is torch.strided:  # As nn.TransformerEncoder makes for its layers.
+            parts = input.unbind()
+            return torch.nested.as_nested_tensor(list(self.forward(torch.cat(parts)).split(list(map(len, parts)))))
+        if input.ndim > _MOST_DIMENSIONS:
+            return self.forward(input.flatten(0, -2)).unflatten(0, input.shape[:-1])
+        if is_plain(input, input) and has_blocks(weight) and (gate is None or has_blocks(gate)):
+            return _eager.call(input, weight, bias, gate, self.activation, self.slope)
 
-        holder = self._holder
-        if self._given_mask is not None:
-            return self._through_operator(input, weight, bias, gate, self._given_mask)
-        if holder is None and not (_is_sparse(weight) and (gate is None or _is_sparse(gate))):
-            return self._densely(input, weight, bias, gate)
-        if not is_plain(input, input if holder is None else weight):
-            if holder is not None:
-                return self._through_operator(input, weight, bias, gate, values_and_mask(holder, holder)[1])
+        if _is_sparse(weight) and (gate is None or _is_sparse(gate)):
             values, mask = values_and_mask(weight, weight)
             gate = None if gate is None else values_and_mask(gate, weight)[0]
             return self._through_operator(input, values, bias, gate, mask)
-
-        return _eager.call(input, weight, bias, gate, self.activation, self.slope, holder, self._handover)
+        if self._given_mask is not None:
+            return self._through_operator(input, weight, bias, gate, self._given_mask)
+        if (holder := self._holder) is None:
+            return self._densely(input, weight, bias, gate)
+        if not is_plain(input, weight):
+            return self._through_operator(input, weight, bias, gate, values_and_mask(holder, holder)[1])
+        settings = holder.blocks.pattern, self.activation, self.slope, self._handover
+        return _eager.call_gathered(input, weight, bias, gate, *settings)
 
     def _through_operator(self, x: Tensor, w: Tensor, bias: Tensor | None, gate: Tensor | None, mask: Tensor) -> Tensor:
         return _functional.forward(

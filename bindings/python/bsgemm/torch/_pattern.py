@@ -41,13 +41,14 @@ class Pattern:
         self.count = int(np.count_nonzero(present))
         packed = storage == "packed"
         self.weight_shape: tuple[int, ...] = (self.count, *self.block) if packed else self.shape[::-1]
+        self.is_tight = packed and not any(extent % side for extent, side in zip(self.shape, self.block, strict=True))
         self.gate_shape: tuple[int, ...] = (self.count,) if packed else self.grid
 
         # Patterns that come from one another by `with_mask` have one origin, and know when each block was grown.
         self.generation = self.origin = next(_generations)
         self._grown: NDArray[np.int64] | None = None
         self._next: Callable[[], Pattern | None] = lambda: None
-        self._first_node = 0
+        self.first_node = 0  # Of autograd's that were made under this pattern, if any can be older.
         self._recomputed_from = float("inf")
         self.is_outdated: Callable[[], bool] = lambda: False  # For the layer that has it, as a CUDA graph asks.
 
@@ -68,8 +69,8 @@ class Pattern:
             return known  # A weight and its gate that are loaded one by one must end under one pattern.
         new.origin, self._next = self.origin, weakref.ref(new)
         new._grown = np.where(self.present, 0 if self._grown is None else self._grown, new.generation)
-        if self._plans or self._first_node:
-            new._first_node = _private.next_node_number()
+        if self._plans or self.first_node:
+            new.first_node = _private.next_node_number()
         return new
 
     def shared_with(self, later: Pattern) -> Mask:
@@ -81,11 +82,11 @@ class Pattern:
 
     def check_recomputation(self) -> None:
         """Refuses a forward product within a backward pass whose graph is older than this pattern."""
-        if not self._first_node or (node := _private.current_node()) is None:
+        if not self.first_node or (node := _private.current_node()) is None:
             return
         number, now = _private.number_of(node), _private.next_node_number()
         # A GPU's backward thread numbers the nodes of nested checkpoints by a count of its own.
-        if number < self._first_node and not self._recomputed_from <= number < now:
+        if number < self.first_node and not self._recomputed_from <= number < now:
             raise RuntimeError(
                 "a sparse layer's mask has changed since the forward pass that activation checkpointing is now "
                 "repeating; change masks after the backward pass"

@@ -9,6 +9,7 @@ from torch import Tensor
 from bsgemm.torch import _kernels
 from bsgemm.torch._activations import needs_preactivation, preactivation_gradient
 from bsgemm.torch._layouts import spread
+from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._registry import define, is_plain
 from bsgemm.torch._shapes import fitted, product_shape
 from bsgemm.torch._sparsity import Sparsity
@@ -63,18 +64,27 @@ def tensors_for_backward(ctx: Any, inputs: Sequence[Optional], y: Tensor, z: Opt
     return x if wants_w or wants_gate else None, w if wants_x or wants_gate else None, gate, record
 
 
-def forward_gradients(ctx: Any, dy: Optional, dz: Optional, saved: Sequence[Any], sparsity: Sparsity) -> Gradients:
-    """Of x, w, the bias and the gate."""
+def forward_gradients(
+    ctx: Any, dy: Optional, dz: Optional, saved: Sequence[Any], sparsity: Sparsity, pattern: Pattern | None = None
+) -> Gradients:
+    """Of x, w, the bias and the gate. A caller that knows the pattern saves looking it up."""
     x, w, gate, record = saved
     wants_x, wants_w, wants_bias, wants_gate = ctx.needs_input_grad[:4]
     dz = preactivation_gradient(dy, dz, record, ctx.activation, ctx.slope)
     if dz is None:
         return None, None, None, None
+    dbias = dz.sum_to_size(dz.shape[-1:]) if wants_bias else None
+    if pattern is not None and not wants_gate and _skips_dispatcher(dz, dz):
+        dx = _kernels.multiply("backward_input", pattern, dz, w, None, gate)[0] if wants_x else None
+        if not wants_w:
+            return dx, None, dbias, None
+        dw = _kernels.multiply("backward_weights", pattern, x, dz, None, gate, weight_shape=pattern.weight_shape)[0]
+        return dx, dw, dbias, None
     dx = None
     if wants_x:
         dx = (_backward_input if _skips_dispatcher(dz, w) else backward_input)(dz, w, gate, *sparsity)
     dw, dgate = _weight_gradients(x, dz, w, gate, sparsity, ctx.weight_shape, (wants_w, wants_gate))
-    return dx, dw, dz.sum_to_size(dz.shape[-1:]) if wants_bias else None, dgate
+    return dx, dw, dbias, dgate
 
 
 def _save_forward(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:

@@ -16,6 +16,9 @@ from bsgemm.torch._blocks import Blocks, Role
 from bsgemm.torch._pattern import AnyPattern, Pattern, TracedPattern, owner_of, rebuild_pattern
 from bsgemm.torch._sparsity import Sparsity
 
+_stored_gradient = Tensor.grad.__get__
+_FULL = Role.FULL  # An enum's attributes are slow to read.
+
 
 class BlockSparseTensor(Tensor):
     """Acts as a dense matrix that is zero outside a mask, and holds only the blocks, with their mask.
@@ -44,7 +47,7 @@ class BlockSparseTensor(Tensor):
         if not has_blocks(self):
             raise ValueError("this tensor is a view of a block-sparse one, or has been filled; use to_dense()")
         if torch.is_grad_enabled() and self.requires_grad:
-            return _Values.apply(self)
+            return linked(self, *self.blocks.current())
         return self.blocks.current()[0].detach()
 
     def to_dense(self) -> Tensor:
@@ -70,7 +73,9 @@ class BlockSparseTensor(Tensor):
         """A parent that multiplies by the weight leaves a dense gradient, and a change of mask an outdated one."""
         if torch.compiler.is_compiling():  # Its own way to the stored gradient would be this property.
             return _gradient_outside_compiler(self)
-        stored = Tensor.grad.__get__(self)
+        stored, own = _stored_gradient(self), self.blocks
+        if stored is None or (own.loan is None and has_blocks(stored) and stored.blocks.contents[1] is own.contents[1]):
+            return stored
         gradient = self.follow(stored)
         if gradient is not stored:
             Tensor.grad.__set__(self, gradient)
@@ -209,7 +214,7 @@ class BlockSparseTensor(Tensor):
 
 @_private.never_compiled
 def _gradient_outside_compiler(tensor: BlockSparseTensor) -> Tensor | None:
-    return tensor.follow(Tensor.grad.__get__(tensor))
+    return tensor.follow(_stored_gradient(tensor))
 
 
 def wrap(
@@ -234,7 +239,7 @@ def parameter(values: Tensor, pattern: Pattern, is_gate: bool, requires_grad: bo
 
 def has_blocks(tensor: object) -> TypeGuard[BlockSparseTensor]:
     """Whether it is a whole block-sparse tensor."""
-    return isinstance(tensor, BlockSparseTensor) and not tensor.is_view and tensor.blocks.role is not Role.FULL
+    return isinstance(tensor, BlockSparseTensor) and not tensor.is_view and tensor.blocks.role is not _FULL
 
 
 def check_matrix(target: Tensor, source: Tensor) -> None:
@@ -277,19 +282,30 @@ def _make_parameter(blocks: Blocks) -> None:
         pattern.prepare(values.device)
 
 
+def linked(tensor: Tensor, values: Tensor, pattern: AnyPattern) -> Tensor:
+    """Ties values that the tensor has or had to it, for autograd."""
+    return _Values.apply(tensor, (values, pattern))
+
+
+def gradient_for(blocks: Blocks, gradient: Tensor, pattern: Pattern) -> Tensor:
+    """From that of values under `pattern`, which the blocks may have left since."""
+    values, now = blocks.contents
+    if now is not pattern and isinstance(now, Pattern):
+        gradient, pattern = _layouts.carry(gradient, pattern, now, blocks.is_gate), now
+    if gradient.dtype is not values.dtype:
+        gradient = gradient.to(values.dtype)
+    return _as_gradient(gradient.contiguous(), pattern, blocks.is_gate)
+
+
 class _Values(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: BlockSparseTensor) -> Tensor:
-        ctx.blocks = tensor.blocks
-        values, ctx.pattern = ctx.blocks.current()
-        return values.detach()
+    def forward(ctx: Any, tensor: BlockSparseTensor, contents: tuple[Tensor, Pattern]) -> Tensor:
+        ctx.blocks, ctx.pattern = tensor.blocks, contents[1]
+        return contents[0].detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        now, is_gate = ctx.blocks.contents[1], ctx.blocks.is_gate
-        if now is not ctx.pattern:
-            gradient = _layouts.carry(gradient, ctx.pattern, now, is_gate)
-        return _as_gradient(gradient.contiguous(), now, is_gate)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient_for(ctx.blocks, gradient, ctx.pattern), None
 
 
 class _Wrapped(torch.autograd.Function):

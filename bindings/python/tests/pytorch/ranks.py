@@ -11,9 +11,11 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as distributed_checkpoint
 from torch import nn
+from torch.distributed._composable import replicate
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
@@ -131,17 +133,79 @@ def what_is_the_wrappers_own(wrap, storage, folder):
         model[0].set_mask(MOVED)
 
 
+def replicas_start_from_the_first_rank(wrap, storage, folder):
+    rank = dist.get_rank()
+    model, single, x = (
+        two_layers(storage, rank, [MASK, MORE][rank]),
+        two_layers(storage),
+        torch.randn(2, 5, 64).double(),
+    )
+    wrapped = wrap(model)
+    for each, inputs in ((wrapped, x[rank]), (single, x)):
+        each(inputs).square().mean().backward()
+        torch.optim.SGD(each.parameters(), 1).step()
+    assert_alike(model, single)
+
+
+def broadcasting_by_hand(tensors, storage, folder):
+    rank, x = dist.get_rank(), torch.ones(64, dtype=torch.float64)
+    model = two_layers(storage, rank, [MASK, MOVED][rank])
+    model(x)
+    for each in tensors(model):
+        dist.broadcast(each, 0)
+    assert_same(model(x), two_layers(storage)(x))
+
+
+def entries(model):
+    return model.state_dict().values()
+
+
+def data(model):
+    return [each.data for each in (*model.parameters(), *model.buffers())]
+
+
+def a_sharded_optimiser(wrap, storage, folder):
+    model, single, rank = two_layers(storage), two_layers(storage), dist.get_rank()
+    wrapped, x = wrap(model), torch.randn(2, 5, 64, dtype=torch.float64)
+    ours, theirs = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam), torch.optim.Adam(single.parameters())
+    for each, optimizer, inputs in ((wrapped, ours, x[rank]), (single, theirs, x)):
+        for step in range(2):
+            optimizer.zero_grad()
+            each(inputs).square().mean().backward()
+            nn.utils.clip_grad_norm_(each.parameters(), 0.01)
+            optimizer.step()
+            regrow(each, 0.4, generator=torch.Generator().manual_seed(step))
+    assert_alike(model, single)
+
+
+def a_parent_multiplies_by_the_weight(wrap, storage, folder):
+    class Parent(nn.Sequential):
+        def forward(self, x):
+            return self[1](x @ self[0].weight.T + self[0](x))
+
+    model, single, x = Parent(*two_layers(storage)), Parent(*two_layers(storage)), torch.randn(2, 5, 64).double()
+    wrapped = fully_shard(model, mesh=init_device_mesh("cpu", (2,))) if wrap is fsdp else wrap(model)
+    for each, inputs in ((wrapped, x[dist.get_rank()]), (single, x)):
+        each(inputs).square().mean().backward()
+        torch.optim.SGD(each.parameters(), 1).step()
+    assert_alike(model, single)
+
+
 SCENARIOS = {
     f"{scenario.__name__}-{wrap.__name__}-{storage}": (scenario, wrap, storage)
-    for scenario in (
-        gradients_are_averaged,
-        training_with_changing_masks,
-        a_backward_pass_in_flight,
-        another_number_of_blocks,
-        distributed_checkpoints,
-        what_is_the_wrappers_own,
-    )
-    for wrap in (ddp, fsdp)
+    for scenario, wraps in {
+        gradients_are_averaged: (ddp, fsdp),
+        training_with_changing_masks: (ddp, fsdp),
+        a_backward_pass_in_flight: (ddp, fsdp),
+        another_number_of_blocks: (ddp, fsdp),
+        distributed_checkpoints: (ddp, fsdp),
+        what_is_the_wrappers_own: (ddp, fsdp),
+        a_parent_multiplies_by_the_weight: (ddp, fsdp),
+        replicas_start_from_the_first_rank: (DistributedDataParallel, replicate),
+        broadcasting_by_hand: (entries, data),
+        a_sharded_optimiser: (ddp,),
+    }.items()
+    for wrap in wraps
     for storage in ("packed", "dense")
 }
 
