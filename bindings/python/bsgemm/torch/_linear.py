@@ -119,7 +119,7 @@ class Linear(SavedModule):
         if is_plain(input, input) and has_blocks(weight) and (gate is None or has_blocks(gate)):
             return _eager.call(input, weight, bias, gate, self.activation, self.slope)
 
-        if _is_sparse(weight) and (gate is None or _is_sparse(gate)):
+        if _is_sparse(weight) and (gate is None or _is_sparse(gate)) and not _private.is_transformed():
             values, mask = values_and_mask(weight, weight)
             gate = None if gate is None else values_and_mask(gate, weight)[0]
             return self._through_operator(input, values, bias, gate, mask)
@@ -147,7 +147,8 @@ class Linear(SavedModule):
         )
 
     def _densely(self, x: Tensor, weight: Tensor, bias: Tensor | None, gate: Tensor | None) -> Tensor:
-        """A parametrization or a functional call has given a matrix with no mask, all of which counts."""
+        """For torch.func, and for a matrix with no mask, as a parametrization gives. All of that one counts."""
+        weight, gate = _masked(weight), None if gate is None else _masked(gate)
         y = nn.functional.linear(x, self._gated(weight, gate), bias)
         return y if self.activation is None else activation_module(self.activation, self.slope)(y)
 
@@ -244,3 +245,12 @@ class Linear(SavedModule):
 
 def _is_sparse(tensor: Tensor) -> bool:
     return isinstance(tensor, BlockSparseTensor) and (torch.compiler.is_compiling() or has_blocks(tensor))
+
+
+def _masked(tensor: Tensor) -> Tensor:
+    """The same values, but with no gradient outside the mask, even where a transform has wrapped the tensor."""
+    if torch.compiler.is_compiling() or not has_blocks(inner := torch.func.debug_unwrap(tensor)):
+        return tensor
+    pattern = inner.blocks.pattern
+    mask = pattern.mask_on(tensor.device)
+    return tensor * (mask if inner.blocks.is_gate else _layouts.spread(mask, pattern.shape, pattern.block, "dense"))

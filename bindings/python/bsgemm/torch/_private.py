@@ -17,6 +17,7 @@ from torch.utils import _foreach_utils, _python_dispatch, _pytree
 # The public ways to these take microseconds, and a layer's call is a few of those.
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 any_requires_grad = torch._C._any_requires_grad
+is_transformed = torch._C._are_functorch_transforms_active
 current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 make_wrapper = Tensor._make_wrapper_subclass
@@ -34,9 +35,7 @@ keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 def is_watched() -> bool:
     """Whether a dispatch mode, a transform or the JIT's tracer needs to see operators."""
-    return bool(
-        torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
-    )
+    return bool(torch._C._len_torch_dispatch_stack() or is_transformed() or torch._C._is_tracing())
 
 
 def is_symbolic(tensor: Tensor) -> bool:

@@ -51,7 +51,8 @@ class SavedModule(MaskedModule):
             if not has_blocks(each) and not self.is_sharded and not keep_vars:  # A tool has written to `_parameters`.
                 self.register_parameter(name, each)
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if keep_vars:  # The parameters themselves, which carry their mask.
+        # Then the entries carry their mask. To offload them, accelerate sets them as parameters, one at a time.
+        if keep_vars or _private.is_called_by("accelerate.big_modeling"):
             return
         self._align_gate()
         pattern, own, device = self.pattern, self._own_parameters(), self._entries_device()

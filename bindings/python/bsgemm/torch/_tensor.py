@@ -35,7 +35,7 @@ class BlockSparseTensor(Tensor):
 
     def __new__(cls, data: Tensor, requires_grad: bool = True, **_: object) -> Any:
         """As `nn.Parameter`, since loaders make a parameter anew by calling its class."""
-        if not isinstance(data, BlockSparseTensor):
+        if data.dim() != 2:
             raise TypeError("a sparse layer's weights cannot be set without their mask; use load_state_dict()")
         return nn.Parameter(data, requires_grad)
 

@@ -1,4 +1,4 @@
-"""One of two ranks. Each scenario compares its part of a wrapped model with the whole model in this one process."""
+"""One rank. Each scenario compares its part of a wrapped model with the whole model in this one process."""
 
 import copy
 import datetime
@@ -24,14 +24,28 @@ from kinds import MASK
 from twins import FEWER, MORE, MOVED, Twin, assert_close, assert_same, host, layer_of_ones, small_layer
 
 
+def device():
+    return "cuda" if dist.get_backend() == "nccl" else "cpu"
+
+
+def batches():
+    """All ranks' inputs, and this one's."""
+    x = torch.randn(dist.get_world_size(), 5, 64, dtype=torch.float64).to(device())
+    return x, x[dist.get_rank()]
+
+
+def mesh():
+    return init_device_mesh(device(), (dist.get_world_size(),))
+
+
 def ddp(model):
     return DistributedDataParallel(model, gradient_as_bucket_view=True)
 
 
 def fsdp(model):
-    mesh = init_device_mesh("cpu", (2,))
+    shared = mesh()
     for module in (*model, model):
-        fully_shard(module, mesh=mesh)
+        fully_shard(module, mesh=shared)
     return model
 
 
@@ -42,7 +56,7 @@ def whole(tensor):
 def two_layers(storage, seed=0, mask=MASK):
     torch.manual_seed(seed)
     first = small_layer(mask=mask, storage=storage, gate=True, activation="gelu")
-    return nn.Sequential(first, Linear(48, 60, 16, MOVED.T, storage=storage)).double()
+    return nn.Sequential(first, Linear(48, 60, 16, MOVED.T, storage=storage)).to(device(), torch.float64)
 
 
 def assert_alike(model, single):
@@ -51,9 +65,9 @@ def assert_alike(model, single):
 
 
 def gradients_are_averaged(wrap, storage, folder):
-    layer = layer_of_ones(storage=storage)
+    layer = layer_of_ones(device(), storage=storage)
     wrapped = wrap(nn.Sequential(layer))
-    wrapped(torch.ones(5, 64)).sum().backward()
+    wrapped(torch.ones(5, 64, device=device())).sum().backward()
     assert_same(whole(layer.weight.grad), 5 * whole(layer.weight))
 
 
@@ -62,8 +76,8 @@ def training_with_changing_masks(wrap, storage, folder):
     wrapped = wrap(model)
     ours, theirs = (torch.optim.AdamW(each.parameters(), lr=0.01) for each in (wrapped, single))
     for step in range(6):
-        x = torch.randn(2, 5, 64, dtype=torch.float64)
-        for each, optimizer, inputs, seed in ((wrapped, ours, x[rank], step + rank), (single, theirs, x, step)):
+        x, share = batches()
+        for each, optimizer, inputs, seed in ((wrapped, ours, share, step + rank), (single, theirs, x, step)):
             each(inputs).square().mean().backward()
             if step % 2:  # The ranks draw different blocks, and the first one's must win.
                 regrow(each, 0.4, optimizer=optimizer, generator=torch.Generator().manual_seed(seed))
@@ -77,7 +91,7 @@ def training_with_changing_masks(wrap, storage, folder):
 def a_backward_pass_in_flight(wrap, storage, folder):
     model = two_layers(storage)
     twins, wrapped = nn.Sequential(*map(Twin, model)), wrap(model)
-    x = torch.randn(5, 64, dtype=torch.float64, requires_grad=True)
+    x = batches()[0][0].requires_grad_()
     y, wide = wrapped(x), host(x).requires_grad_()
     model[0].set_mask(MOVED)
     y.sum().backward()
@@ -117,12 +131,12 @@ def distributed_checkpoints(wrap, storage, folder):
 
 def what_is_the_wrappers_own(wrap, storage, folder):
     with pytest.raises(ValueError, match="DDP or FSDP2 holds"):
-        sparsify(wrap(nn.Sequential(nn.Linear(4, 4))))
+        sparsify(wrap(nn.Sequential(nn.Linear(4, 4, device=device()))))
     if wrap is ddp:  # Every rank takes the first one's mask, with its weights.
         rank = dist.get_rank()
         assert_alike(wrap(two_layers(storage, rank, [MASK, MORE][rank])).module, two_layers(storage))
         return
-    model, single = fsdp(two_layers(storage).to("meta")).to_empty(device="cpu"), two_layers(storage)
+    model, single = fsdp(two_layers(storage).to("meta")).to_empty(device=device()), two_layers(storage)
     for each in (model, single):
         torch.manual_seed(1)
         for layer in each:
@@ -135,20 +149,20 @@ def what_is_the_wrappers_own(wrap, storage, folder):
 
 def replicas_start_from_the_first_rank(wrap, storage, folder):
     rank = dist.get_rank()
-    model, single, x = (
+    model, single, (x, share) = (
         two_layers(storage, rank, [MASK, MORE][rank]),
         two_layers(storage),
-        torch.randn(2, 5, 64).double(),
+        batches(),
     )
     wrapped = wrap(model)
-    for each, inputs in ((wrapped, x[rank]), (single, x)):
+    for each, inputs in ((wrapped, share), (single, x)):
         each(inputs).square().mean().backward()
         torch.optim.SGD(each.parameters(), 1).step()
     assert_alike(model, single)
 
 
 def broadcasting_by_hand(tensors, storage, folder):
-    rank, x = dist.get_rank(), torch.ones(64, dtype=torch.float64)
+    rank, x = dist.get_rank(), batches()[0].fill_(1)
     model = two_layers(storage, rank, [MASK, MOVED][rank])
     model(x)
     for each in tensors(model):
@@ -165,10 +179,10 @@ def data(model):
 
 
 def a_sharded_optimiser(wrap, storage, folder):
-    model, single, rank = two_layers(storage), two_layers(storage), dist.get_rank()
-    wrapped, x = wrap(model), torch.randn(2, 5, 64, dtype=torch.float64)
+    model, single = two_layers(storage), two_layers(storage)
+    wrapped, (x, share) = wrap(model), batches()
     ours, theirs = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam), torch.optim.Adam(single.parameters())
-    for each, optimizer, inputs in ((wrapped, ours, x[rank]), (single, theirs, x)):
+    for each, optimizer, inputs in ((wrapped, ours, share), (single, theirs, x)):
         for step in range(2):
             optimizer.zero_grad()
             each(inputs).square().mean().backward()
@@ -183,11 +197,29 @@ def a_parent_multiplies_by_the_weight(wrap, storage, folder):
         def forward(self, x):
             return self[1](x @ self[0].weight.T + self[0](x))
 
-    model, single, x = Parent(*two_layers(storage)), Parent(*two_layers(storage)), torch.randn(2, 5, 64).double()
-    wrapped = fully_shard(model, mesh=init_device_mesh("cpu", (2,))) if wrap is fsdp else wrap(model)
-    for each, inputs in ((wrapped, x[dist.get_rank()]), (single, x)):
+    model, single, (x, share) = Parent(*two_layers(storage)), Parent(*two_layers(storage)), batches()
+    wrapped = fully_shard(model, mesh=mesh()) if wrap is fsdp else wrap(model)
+    for each, inputs in ((wrapped, share), (single, x)):
         each(inputs).square().mean().backward()
         torch.optim.SGD(each.parameters(), 1).step()
+    assert_alike(model, single)
+
+
+def compiled_training(wrap, storage, folder):
+    model, single = two_layers(storage), two_layers(storage)
+    torch.compiler.reset()
+    backend = "inductor" if device() == "cuda" else "aot_eager"
+    if wrap is fsdp:  # It is compiled layer by layer.
+        for layer in model:
+            layer.compile(backend=backend)
+    wrapped = wrap(model) if wrap is fsdp else torch.compile(wrap(model), backend=backend)
+    for step in range(2):
+        x, share = batches()
+        for each, inputs in ((wrapped, share), (single, x)):
+            each.zero_grad()
+            each(inputs).square().mean().backward()
+            torch.optim.SGD(each.parameters(), 1).step()
+            regrow(each, 0.4, generator=torch.Generator().manual_seed(step))
     assert_alike(model, single)
 
 
@@ -204,28 +236,31 @@ SCENARIOS = {
         replicas_start_from_the_first_rank: (DistributedDataParallel, replicate),
         broadcasting_by_hand: (entries, data),
         a_sharded_optimiser: (ddp,),
+        compiled_training: (ddp, fsdp),
     }.items()
     for wrap in wraps
     for storage in ("packed", "dense")
 }
 
 
-def main(rank, folder):
-    """Writes each scenario's outcome, and stops at a failure, after which the ranks may be out of step."""
+def main(backend, count, rank, folder):
+    """Writes each scenario's outcome, and stops at a failure, after which several ranks may be out of step."""
     torch.set_num_threads(1)
     timeout = datetime.timedelta(seconds=120)
-    dist.init_process_group("gloo", (folder / "store").as_uri(), timeout, world_size=2, rank=rank)
+    dist.init_process_group(backend, (folder / "store").as_uri(), timeout, world_size=count, rank=rank)
     for name, (scenario, wrap, storage) in SCENARIOS.items():
         outcome = folder / f"{name}.{rank}"
         try:
             scenario(wrap, storage, folder / name)
         except BaseException:
             outcome.write_text(traceback.format_exc())
-            raise
-        outcome.write_text("passed")
+            if count > 1:
+                raise
+        else:
+            outcome.write_text("passed")
     dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))

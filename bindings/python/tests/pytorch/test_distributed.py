@@ -1,4 +1,4 @@
-"""DDP and FSDP2 on two gloo ranks. Starting them is slow, so one pair runs every scenario of ranks.py."""
+"""DDP and FSDP2 on two gloo ranks, and on one of NCCL. Starting ranks is slow, so they run all of ranks.py."""
 
 import os
 import subprocess
@@ -9,23 +9,18 @@ import pytest
 import ranks
 
 
-@pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": "lo"}
-    processes = [subprocess.Popen([sys.executable, ranks.__file__, rank, folder], env=environment) for rank in "01"]
+def test_ranks(device, tmp_path):
+    backend, count = ("nccl", 1) if device == "cuda" else ("gloo", 2)
+    local = {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    command = [sys.executable, ranks.__file__, backend, str(count)]
+    processes = [subprocess.Popen([*command, str(rank), tmp_path], env=os.environ | local) for rank in range(count)]
     try:
         for process in processes:
             process.wait(600)
     finally:
         for process in processes:
             process.kill()
-    return folder
-
-
-@pytest.mark.parametrize("scenario", ranks.SCENARIOS)
-def test_two_ranks(outcomes, scenario):
-    for rank in "01":
-        file = outcomes / f"{scenario}.{rank}"
-        outcome = file.read_text() if file.exists() else "An earlier failure stopped this rank."
-        assert outcome == "passed", outcome
+    files = [tmp_path / f"{scenario}.{rank}" for scenario in ranks.SCENARIOS for rank in range(count)]
+    outcomes = {file.name: file.read_text() if file.exists() else "not reached" for file in files}
+    if failures := [f"{name}: {outcome}" for name, outcome in outcomes.items() if outcome != "passed"]:
+        pytest.fail("\n".join(failures), pytrace=False)

@@ -1,5 +1,6 @@
 """The layer under autocast, the compiler, export, activation checkpointing and CUDA graphs."""
 
+import copy
 import gc
 
 import numpy as np
@@ -86,6 +87,14 @@ def test_a_compiled_backward_pass_keeps_its_mask(device, storage):
     assert_close(layer.weight.grad, twin.weight.grad * by_elements(torch.tensor(MOVED), (16, 16), (64, 48)))
 
 
+def test_a_compiled_parent_that_multiplies_by_the_weight(device, storage):
+    layer = small_layer(device, storage=storage)
+    compiled = torch.compile(lambda x: (x @ layer.weight.T + layer.bias + layer(x)) / 2, backend="aot_eager")
+    for mask in (MOVED, FEWER):
+        check_against_twin(layer, call=compiled)
+        layer.set_mask(mask)
+
+
 def test_export(tmp_path):
     layer, rows = small_layer(activation="relu"), {0: torch.export.Dim("rows")}
     torch.export.save(torch.export.export(layer, (torch.ones(5, 64),), dynamic_shapes=(rows,)), tmp_path / "layer.pt2")
@@ -134,6 +143,59 @@ def test_a_graph_of_a_training_step(device, storage):
     graph.replay()
     twin(host(x)).backward(host(dy))
     twin.assert_gradients(layer)
+
+
+@on_cuda
+@pytest.mark.parametrize("holds_state", [False, True])
+def test_a_graph_follows_new_weights_and_refuses_a_new_mask(device, storage, holds_state):
+    layer, x = small_layer(device, storage=storage).requires_grad_(False), torch.randn(5, 64, device=device)
+    state, graph = layer.state_dict() if holds_state else None, torch.cuda.CUDAGraph()
+    layer(x)
+    with torch.cuda.graph(graph):
+        y = layer(x)
+    layer.load_state_dict(small_layer(device).state_dict())
+    graph.replay()
+    assert_close(y, Twin(layer)(host(x)))
+    layer.set_mask(MOVED)
+    with pytest.raises(RuntimeError, match="capture it again"):
+        graph.replay()
+    del state
+
+
+@on_cuda
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_graph_with_the_optimisers_step(device, storage, fused):
+    layer, x = small_layer(device, storage=storage), torch.randn(5, 64, device=device)
+    eager, graph, stream = copy.deepcopy(layer), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    ours, theirs = (torch.optim.AdamW(each.parameters(), 0.01, capturable=True, fused=fused) for each in (layer, eager))
+
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step(layer, ours)
+    with torch.cuda.graph(graph, stream=stream):
+        step(layer, ours)
+    step(eager, theirs)
+    for _ in range(2):
+        graph.replay()
+        step(eager, theirs)
+    assert_close(layer.weight, eager.weight)
+
+
+@on_cuda
+def test_training_in_graphs_that_the_compiler_records(device):
+    layer = small_layer(device, dtype=torch.bfloat16, activation="gelu")
+    compiled = torch.compile(layer, fullgraph=True, mode="reduce-overhead")
+    for mask in (layer.mask, MOVED):
+        layer.zero_grad()
+        layer.set_mask(mask)
+        for _ in range(3):
+            torch.compiler.cudagraph_mark_step_begin()
+            check_against_twin(layer, call=compiled)
 
 
 @on_cuda

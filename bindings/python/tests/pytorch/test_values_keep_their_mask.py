@@ -117,7 +117,7 @@ def test_averaged_model(device, storage, averaging, use_buffers):
         regrow(layer, 0.3)
         twin.set_mask(layer.mask)
     assert stayed.any()
-    assert_close(host(ours.module.dense_weight()) * stayed, theirs.module.weight * stayed)
+    assert_close(host(ours.module.dense_weight()) * stayed, theirs.module.weight * stayed, 1e-7)  # 1/n is fp32.
     check_against_twin(ours.module)
 
 
