@@ -32,6 +32,7 @@ class MaskedModule(nn.Linear):
         self.in_features, self.out_features = pattern.shape
         self.block, self.storage = pattern.block, pattern.storage
         self._last_pattern = pattern
+        self._have_blocks_moved = False  # To other places, with no change in their number.
         self._holder: BlockSparseTensor | None = None
         self._handover: _sharded.Handover | None = None
 
@@ -155,6 +156,7 @@ class MaskedModule(nn.Linear):
                     self._holder.blocks.move(new)
             return
         self._release_from_ddp()
+        self._have_blocks_moved |= new is not old and new.count == old.count
         own[0].blocks.move(new)
         self._last_pattern = new
         self._align_gate()

@@ -22,6 +22,7 @@ current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 make_wrapper = Tensor._make_wrapper_subclass
 no_torch_function = torch._C._disabled_torch_function_impl
+without_torch_functions = torch._C.DisableTorchFunctionSubclass
 assert_on_device = torch._assert_async
 without_modes = _python_dispatch._disable_current_modes
 preserving_version = torch.autograd._unsafe_preserve_version_counter

@@ -22,6 +22,7 @@ from bsgemm.torch._distributed import is_sharded
 from bsgemm.torch._kernels import aligned
 from bsgemm.torch._loan import Loan
 from bsgemm.torch._masked_module import ROLES, MaskedModule, outline
+from bsgemm.torch._moved_blocks import check_loaded, entry_of, plain
 from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._tensor import has_blocks, wrap
 
@@ -66,7 +67,9 @@ class SavedModule(MaskedModule):
             destination.update({key: blocks.under(packed) for key, blocks in sparse.items()})
             destination[prefix + MASK], destination[prefix + HEADER] = Loan(packed, device).lend([])
         else:
-            destination.update({key: blocks.values.detach() for key, blocks in sparse.items()})
+            destination.update(
+                {key: entry_of(blocks.values, pattern, self._have_blocks_moved) for key, blocks in sparse.items()}
+            )
             destination[prefix + MASK], destination[prefix + HEADER] = self._lend(list(sparse.values()), device)
         if self._handover is not None:
             self._handover.note_lent(destination[prefix + name] for name in own)
@@ -108,6 +111,7 @@ class SavedModule(MaskedModule):
                 raise CheckpointError(f"the checkpoint has {key!r}, but {name} has no {role}")
             if own_values is not None:
                 _check_values(key, entry(state, key), shape, own_values, self.is_sharded)
+                check_loaded(state[key], saved.bytes)
         if self.is_sharded and saved.storage != self.storage:
             raise CheckpointError(
                 f"the checkpoint has {name} in {saved.storage} storage; load it before FSDP2 shards it"
@@ -123,7 +127,9 @@ class SavedModule(MaskedModule):
         if unexpected_keys and _private.is_called_by(_DISTRIBUTED):  # It has put a wrapper's prefix on all the others.
             unexpected_keys[:] = [key for key in unexpected_keys if not key.endswith(ACTIVATION)]
         extra = prefix + MASK, prefix + HEADER, prefix + ACTIVATION
-        entries = {key: aligned(value) for key, value in state.items() if key.startswith(prefix) and key not in extra}
+        entries = {
+            key: aligned(plain(value)) for key, value in state.items() if key.startswith(prefix) and key not in extra
+        }
         if saved is None:
             missing_keys += extra[:2] if strict else ()
         else:

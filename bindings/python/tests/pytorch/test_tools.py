@@ -36,6 +36,9 @@ def test_a_distributed_checkpoint_with_its_optimiser(storage, tmp_path):
         return dict(zip(("model", "optimizer"), get_state_dict(*pair), strict=True))
 
     saved, loaded = trained(0, 2), trained(1, 0)
+    for model, optimizer in (saved, loaded):
+        regrow(model, 0.5)
+        optimizer.zero_grad()
     distributed_checkpoint.save(state_of(saved), checkpoint_id=tmp_path, no_dist=True)
     distributed_checkpoint.load(state := state_of(loaded), checkpoint_id=tmp_path, no_dist=True)
     set_state_dict(*loaded, model_state_dict=state["model"], optim_state_dict=state["optimizer"])

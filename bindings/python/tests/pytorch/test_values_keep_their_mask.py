@@ -121,6 +121,64 @@ def test_averaged_model(device, storage, averaging, use_buffers):
     check_against_twin(ours.module)
 
 
+def average_by_copying(mean, new):
+    for own, other in zip(mean.values(), new.values(), strict=True):
+        own.copy_((own + other) / 2 if own.is_floating_point() else other)
+
+
+def average_in_place(mean, new):
+    for own, other in zip(mean.values(), new.values(), strict=True):
+        if own.is_floating_point():
+            own *= 0.5
+            own += 0.5 * other.detach()
+
+
+def average_in_lists(mean, new):
+    keys = [key for key, each in mean.items() if each.is_floating_point()]
+    torch._foreach_lerp_([mean[key] for key in keys], [new[key] for key in keys], 0.5)
+
+
+@pytest.mark.parametrize("average", [average_by_copying, average_in_place, average_in_lists])
+@pytest.mark.parametrize("cloned", [False, True])
+def test_averaging_state_dicts(device, storage, average, cloned):
+    """As timm's moving averages and many others do."""
+
+    def run(mean, layer):
+        state = {key: each.clone() for key, each in mean.state_dict().items()} if cloned else mean.state_dict()
+        expected = (host(mean.weight) + host(layer.weight)) / 2
+        average(state, layer.state_dict())
+        mean.load_state_dict(state)
+        assert_close(mean.weight, expected * elements_of(mean))
+
+    layer = square_layer(0, device, storage=storage)
+    for _ in range(2):
+        mean = copy.deepcopy(layer)
+        train(layer, torch.optim.SGD(layer.parameters(), 1))
+        run(mean, layer)
+        regrow(layer, 0.5)
+    if storage == "dense":
+        run(mean, layer)
+    else:
+        with pytest.raises(bsgemm.torch.CheckpointError, match="under different masks"):
+            run(mean, layer)
+
+
+def test_a_regrown_layer_saves_plain_tensors(tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+    layer, x = square_layer(gate=True), torch.randn(64)
+    regrow(layer, 0.5)
+    torch.save(layer.state_dict(), tmp_path / "pickled")
+    safetensors.save_file(layer.state_dict(), tmp_path / "safe")
+    for state in (torch.load(tmp_path / "pickled"), safetensors.load_file(tmp_path / "safe"), layer.state_dict()):
+        assert {type(each) for each in copy.deepcopy(state).values()} == {torch.Tensor}
+        (other := square_layer(1, gate=True)).load_state_dict(state, assign=True)
+        assert_same(other(x), layer(x))
+        assert_same(torch.func.functional_call(square_layer(1, gate=True), state, x), layer(x))
+    for own, saved in zip(entries(other := square_layer(1, gate=True)), entries(layer), strict=True):
+        own.copy_(saved)
+    assert_same(other(x), layer(x))
+
+
 def test_a_state_dict_taken_before_a_change(device, storage):
     layer, x = square_layer(0, device, gate=True, storage=storage), torch.randn(64, device=device)
     expected, state = layer(x), layer.state_dict()
