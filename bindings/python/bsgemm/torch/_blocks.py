@@ -20,9 +20,9 @@ class Role(enum.Enum):
     PARAMETER = enum.auto()
     """Its mask holds, so the write is dropped."""
     STATE = enum.auto()
-    """A gradient, or made from one or by `zeros_like`. It too drops the write, and it follows its parameter."""
+    """A gradient, or what has been computed from one. It too drops the write, and it follows its parameter."""
     COPY = enum.auto()
-    """Made from parameters alone. It takes the write, as any tensor would, and so becomes FULL."""
+    """Made from parameters alone, or like one. It takes the write, as any tensor would, and so becomes FULL."""
     FULL = enum.auto()
     """Holds every element, and counts as a dense tensor."""
 

@@ -75,12 +75,12 @@ def _like(operator: Any, args: Arguments, kwargs: Keywords) -> Any:
     """A copy, or a new tensor for the same blocks."""
     tensor, *rest = args
     name = describe(operator).name
-    if not has_blocks(tensor) or not (kwargs.get("dtype") or tensor.dtype).is_floating_point or any(rest):
+    if not has_blocks(tensor) or not (kwargs.get("dtype") or tensor.dtype).is_floating_point:
         return NotImplemented
     values, pattern = tensor.blocks.current()
-    role = Role.COPY if name in ("clone", "to_copy") and tensor.blocks.role is not Role.STATE else Role.STATE
-    if role is Role.COPY and not isinstance(pattern, Pattern):
-        return NotImplemented  # Traced code could not fill it later.
+    role = Role.STATE if tensor.blocks.role is Role.STATE else Role.COPY
+    if any(rest) or (role is Role.COPY and not isinstance(pattern, Pattern)):  # Traced code could not fill it later.
+        return NotImplemented
     made = torch.zeros_like(values, **kwargs) if name == "empty_like" else operator(values, *rest, **kwargs)
     return wrap(Blocks(made, pattern, tensor.blocks.is_gate, role))
 

@@ -167,6 +167,9 @@ class _Group:
         if not self._sparse:
             return self._tensors
         self._pattern = pattern = self._common_pattern()
+        if self._role() is Role.STATE and isinstance(pattern, Pattern):  # As an optimiser's new moments become.
+            for blocks in (each for each in self._written if each.role is Role.COPY):
+                blocks.role = Role.STATE
         if isinstance(pattern, Pattern):
             for blocks in self._written:
                 blocks.move(pattern)

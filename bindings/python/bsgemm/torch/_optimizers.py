@@ -46,11 +46,17 @@ def follow_masks(optimizer: Optimizer, *_: object) -> None:
         own, state = parameter.blocks, optimizer.state.get(parameter, {})
         values, pattern = own.contents
         for key, each in state.items():
-            if not has_blocks(each):
-                if type(each) is Tensor and each.shape == values.shape:  # As FSDP2 and bsgemm 1.0 save it.
-                    state[key] = wrap(Blocks(each.contiguous(), pattern, own.is_gate, Role.STATE))
-            elif each.blocks.contents[1] is not pattern and each.blocks.role is not Role.PARAMETER:
-                each.blocks.move(own.pattern if same_form(own, each.blocks) else each.blocks.pattern)
+            if has_blocks(each):
+                blocks = each.blocks
+                if blocks.contents[1] is not pattern and blocks.role is not Role.PARAMETER and same_form(own, blocks):
+                    blocks.move(own.pattern)
+            elif type(each) is Tensor and each.shape == values.shape and _is_by_element(each, optimizer):
+                state[key] = wrap(Blocks(each.contiguous(), pattern, own.is_gate, Role.STATE))
+
+
+def _is_by_element(state: Tensor, optimizer: Optimizer) -> bool:
+    """As FSDP2 and release 1.0 save it. Another optimiser's matrix of the weight's shape may be a preconditioner."""
+    return bool(state.dim() == 3 or type(optimizer).__module__.startswith("torch.optim."))
 
 
 def convert_state(

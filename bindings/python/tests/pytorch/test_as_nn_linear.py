@@ -158,3 +158,28 @@ def test_sparsify_keeps_a_weights_hooks():
     model(torch.ones(64)).sum().backward()
     assert_same(model[0].weight.grad, 2 * elements_of(model[0]))
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda w, other: torch.zeros_like(w).add_(1),
+        lambda w, other: torch.empty_like(w).copy_(torch.ones(64, 64)),
+        lambda w, other: torch.full_like(w, 2),
+        lambda w, other: torch.zeros_like(w).add_(w).add_(other).div_(2),
+        lambda w, other: w.clone().fill_diagonal_(1),
+        lambda w, other: w.double().exp_(),
+        lambda w, other: (w - other) * other,
+        lambda w, other: torch.maximum(w, other).sum(0),
+        lambda w, other: (w * 2).clamp_(min=0.01),
+        lambda w, other: w.T.contiguous().view(-1)[5:70],
+        lambda w, other: torch.cat([w, other]).split(100)[1],
+        lambda w, other: w.where(w > 0, other),
+        lambda w, other: torch.ones(64, 64).mul_(w),
+        lambda w, other: w.abs().flatten().kthvalue(3000).values,
+    ],
+)
+def test_what_is_computed_from_a_weight(storage, use):
+    layers = [square_layer(seed, storage=storage) for seed in (0, 1)]
+    expected = use(*(as_matrix(each, each.weight).float() for each in layers))
+    assert_close(use(*(each.weight.detach() for each in layers)), expected)

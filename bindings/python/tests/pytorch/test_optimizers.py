@@ -172,3 +172,18 @@ def test_a_compiled_step(nothing_compiled):
         twin.assert_weights(layer, 1e-6)
         regrow(layer, 0.5)
         twin.set_mask(layer.mask, theirs)
+
+
+def test_a_preconditioner_of_the_weights_shape(storage):
+    class Preconditioned(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self, closure):
+            torch.enable_grad()(closure)()
+            (weight,) = self.param_groups[0]["params"]
+            left = self.state[weight].setdefault("left", torch.eye(64, dtype=torch.float64))
+            weight -= torch.linalg.solve(left.addmm_(weight.grad, weight.grad.T), weight.grad)
+
+    layer, twin = pair(storage=storage, bias=False)
+    for each in (layer, twin):
+        train(each, Preconditioned(each.parameters(), {}), 3)
+    twin.assert_weights(layer)
