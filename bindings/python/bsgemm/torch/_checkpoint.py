@@ -1,4 +1,4 @@
-"""A layer's entries in a state dict. docs/pytorch.md describes the format."""
+"""A layer's entries in a state dict. docs/checkpoints.md describes the format."""
 
 import struct
 import zlib
