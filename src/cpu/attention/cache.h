@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/attention.h"
+#include "cpu/attention/tiling.h"
 #include "cpu/parts/tile.h"
 
 namespace bsgemm::cpu {
@@ -24,6 +24,16 @@ void for_each_stored_run(const Attention& attention, const HeadView& view, int64
     if (place.page >= 0) visit(rows_of(view, place.page, head, place.row), count);
     keys.first += count;
   }
+}
+
+/// Copies a chunk's rows of k or v, one under another.
+inline void gather(const Attention& attention, const HeadView& view, int64_t cols, const KeyChunk& chunk, Tile to,
+                   const InstructionSet& set) {
+  const auto append = [&](const Tile& rows, int64_t count) {
+    copy(rows, to, {count, cols}, set);
+    to = to.at(count, 0);
+  };
+  for (const Range run : chunk.runs) for_each_stored_run(attention, view, chunk.entry, chunk.head, run, append);
 }
 
 }  // namespace bsgemm::cpu

@@ -62,14 +62,11 @@ CallInfo describe_attention(const Attention& attention) {
 }
 
 void run_attention(const Attention& attention, const InstructionSet& set, int threads) {
-  const QueryTiling tiling(attention);
-  const int64_t items = tiling.groups() * tiling.tiles_per_group();
-  threads = static_cast<int>(std::min<int64_t>(threads_for(threads, tiling.operations()), items));
-  with_real(attention.q.dtype, [&]<typename Real>(Real) {
-    Workers<Worker<Real>>(threads, attention, tiling, set).share(items, [&](Worker<Real>& worker, int64_t item) {
-      worker.compute(tiling.tile(item / tiling.tiles_per_group(), item % tiling.tiles_per_group()));
-    });
-  });
+  if (QueryTiling(attention).most_queries() <= lanes_of(set, attention.q.dtype) / 2) {
+    run_attention_decode(attention, set, threads);
+  } else {
+    with_real(attention.q.dtype, [&]<typename Real>(Real) { compute_tiles<Worker<Real>>(attention, set, threads); });
+  }
 }
 
 }  // namespace bsgemm::cpu

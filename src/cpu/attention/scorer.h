@@ -15,6 +15,17 @@ namespace bsgemm::cpu {
 template <typename Real>
 inline constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
 
+/// Has a worker's compute() take each tile of queries.
+template <typename Worker>
+void compute_tiles(const Attention& attention, const InstructionSet& set, int threads) {
+  const QueryTiling tiling(attention);
+  const int64_t tiles = tiling.tiles_per_group(), items = tiling.groups() * tiles;
+  threads = static_cast<int>(std::min<int64_t>(threads_for(threads, tiling.operations()), items));
+  Workers<Worker>(threads, attention, tiling, set).share(items, [&](Worker& worker, int64_t item) {
+    worker.compute(tiling.tile(item / tiles, item % tiles));
+  });
+}
+
 /// Matrices over a tile's queries are kept transposed, so that each query has a lane.
 template <typename Real>
 class Scorer {
@@ -62,8 +73,8 @@ class Scorer {
 
   /// Gathers the chunk's keys and values, and leaves its scores with minus infinity where a key is hidden.
   ScoreTile<Real> score(const KeyChunk& chunk) {
-    gather(attention_.k, attention_.head_size, chunk, keys_);
-    gather(attention_.v, attention_.value_size, chunk, values_);
+    gather(attention_, attention_.k, attention_.head_size, chunk, keys_.tile(), set_);
+    gather(attention_, attention_.v, attention_.value_size, chunk, values_.tile(), set_);
     multiply(keys_.tile(), {chunk.keys, attention_.head_size}, queries_, tile_.queries(), scores_.tile(), false);
     hide_keys(chunk);
     return {scores_.row(0), chunk.keys, tile_.queries(), stride_};
@@ -94,16 +105,6 @@ class Scorer {
       visit(rows_of(view, tile_.entry, head, tile_.rows.first),
             lanes.at((head - tile_.heads.first) * tile_.height(), 0));
     }
-  }
-
-  void gather(const HeadView& view, int64_t cols, const KeyChunk& chunk, const Scratch<Real>& to) const {
-    int64_t row = 0;
-    const auto append = [&](const Tile& rows, int64_t count) {
-      copy(rows, to.tile().at(row, 0), {count, cols}, set_);
-      row += count;
-    };
-    const int64_t head = tile_.heads.first / attention_.group();
-    for (const Range run : chunk.runs) for_each_stored_run(attention_, view, tile_.entry, head, run, append);
   }
 
   void hide_keys(const KeyChunk& chunk) {

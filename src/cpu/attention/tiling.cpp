@@ -47,6 +47,7 @@ KeyWalker::KeyWalker(Arena& arena, const Attention& attention)
 void KeyWalker::start(const QueryTile& tile, Range wanted) {
   const Range seen = attention_.keys_seen(tile.rows, attention_.length(tile.entry));
   entry_ = tile.entry;
+  head_ = tile.heads.first / attention_.group();
   left_ = {std::max(seen.first, wanted.first), std::min(seen.last, wanted.last)};
   if (left_.first < left_.last) mark_blocks(tile);
 }
@@ -80,7 +81,7 @@ KeyChunk KeyWalker::next() {
     left_.first = end;
     if (end == block_end) block++;
   }
-  return {std::span(runs_).first(runs), keys};
+  return {std::span(runs_).first(runs), keys, entry_, head_};
 }
 
 }  // namespace bsgemm::cpu

@@ -43,6 +43,7 @@ struct KeyChunk {
   static constexpr int64_t kMostKeys = 64;
   std::span<const Range> runs;
   int64_t keys = 0;
+  int64_t entry = 0, head = 0;  ///< Of k and v.
 };
 
 /// Hands out, in chunks, the keys that a tile's block row lists and that some query of it may see.
@@ -60,7 +61,7 @@ class KeyWalker {
 
   const Attention& attention_;
   bool* present_;  ///< For each key block.
-  int64_t entry_ = 0;
+  int64_t entry_ = 0, head_ = 0;
   Range left_;
   std::array<Range, KeyChunk::kMostKeys> runs_{};
 };

@@ -99,6 +99,15 @@ struct SoftmaxStep {
   int64_t sum_rows;
 };
 
+/// The same for one query, whose scores lie side by side, and are followed by minus infinity up to a cache line.
+template <typename Real>
+struct RowSoftmaxStep {
+  Real* scores;
+  int64_t keys;
+  Real *maximum, *total, *sums;
+  int64_t sum_count;
+};
+
 /// The scores become probabilities, exp(score - lse), and the probabilities' gradients become the scores'.
 template <typename Real>
 struct SoftmaxGradient {
@@ -116,6 +125,7 @@ struct Kernels {
   void (*scale)(Real* values, Real factor, int64_t count);
   void (*add_scaled)(Real* values, const Real* terms, Real factor, int64_t count);
   void (*advance_softmax)(const SoftmaxStep<Real>&);
+  void (*advance_row_softmax)(const RowSoftmaxStep<Real>&);
   void (*differentiate_softmax)(const SoftmaxGradient<Real>&);
   ElementKernels<Real> elements[4];  ///< The floating-point types, in the order of DType.
 };

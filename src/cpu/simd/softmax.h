@@ -1,4 +1,4 @@
-// The element-wise steps of attention. Each lane is one query, so nothing is reduced across a vector.
+// The element-wise steps of attention. Except in advance_row(), each lane is one query.
 #pragma once
 
 #include "cpu/simd/exponential.h"
@@ -30,6 +30,28 @@ class Softmax {
       S::store(step.totals + query, S::load(step.totals + query) * correction + total);
       Real* sum = step.sums + query;
       for (int64_t row = step.sum_rows; row > 0; row--, sum += stride) S::store(sum, S::load(sum) * correction);
+    }
+  }
+
+  static void advance_row(const RowSoftmaxStep<Real>& step) {
+    const int64_t vectors = (step.keys + S::kLanes - 1) / S::kLanes;
+    const Vector maxima = largest(step.scores, vectors, S::kLanes);
+    Real maximum = *step.maximum;
+    for (int lane = 0; lane < S::kLanes; lane++) maximum = maxima[lane] > maximum ? maxima[lane] : maximum;
+    const Real shift = maximum == static_cast<Real>(-__builtin_inf()) ? 0 : maximum;
+    Vector totals{};
+    for (Real* score = step.scores; score < step.scores + step.keys; score += S::kLanes) {
+      const Vector weight = Exponential<S>::of(S::load(score) - shift);
+      S::store(score, weight);
+      totals += weight;
+    }
+    const Vector correction = Exponential<S>::of(Vector{} + (*step.maximum - shift));
+    Real total = 0;
+    for (int lane = 0; lane < S::kLanes; lane++) total += totals[lane];
+    *step.maximum = maximum;
+    *step.total = *step.total * correction[0] + total;
+    for (Real* sum = step.sums; sum < step.sums + step.sum_count; sum += S::kLanes) {
+      S::store(sum, S::load(sum) * correction);
     }
   }
 

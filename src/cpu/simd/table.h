@@ -20,8 +20,9 @@ consteval ElementKernels<typename S::Real> element_kernels() {
 
 template <typename S>
 consteval Kernels<typename S::Real> kernels() {
-  Kernels<typename S::Real> table{S::kLanes,     S::Isa::kTileVectors, RegisterTile<S>::accumulate, scale<S>,
-                                  add_scaled<S>, Softmax<S>::advance,  Softmax<S>::differentiate};
+  Kernels<typename S::Real> table{
+      S::kLanes,     S::Isa::kTileVectors, RegisterTile<S>::accumulate, scale<S>,
+      add_scaled<S>, Softmax<S>::advance,  Softmax<S>::advance_row,     Softmax<S>::differentiate};
   const auto row = [&](DType dtype) -> auto& { return table.elements[static_cast<int>(dtype) - 1]; };
   if constexpr (std::is_same_v<typename S::Real, double>) {
     row(DType::kF64) = element_kernels<S, double>();
