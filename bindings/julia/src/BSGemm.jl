@@ -14,6 +14,7 @@ export BlockSparseMatrix, Checkpoint, backward_weights
 export Plan, blocksize, blockcount, blockindices, weightsize, DeviceView, BSGemmError
 export forward!, backward_input!, backward_weights!, gemm!, chain!, pack!, unpack!
 export backward_activation!, backward_bias!, backward_gate!, block_norms!
+export attention!, attention_backward!, select_blocks!
 
 "The C interface, name for name. A struct's keyword constructor zeroes its other fields and sets `size`."
 module Raw
@@ -39,6 +40,7 @@ include("library.jl")
 include("tensor.jl")
 include("plan.jl")
 include("calls.jl")
+include("attention.jl")
 include("matrix.jl")
 include("multiply.jl")
 include("checkpoint.jl")

@@ -28,12 +28,7 @@ end
 function call(@nospecialize(entry), leading::Vector, inputs::Vector, @nospecialize(out), options::Options, trailing...)
     hint = isnothing(options.kernel_hint) ? nothing : String(options.kernel_hint)
     held = Any[hint]
-    function view_of(@nospecialize(array), rank = 0)
-        isnothing(array) && return Ptr{Raw.bsgemm_tensor}(C_NULL)
-        view = Ref(tensor(array, rank))
-        push!(held, array, view)
-        return Base.unsafe_convert(Ptr{Raw.bsgemm_tensor}, view)
-    end
+    view_of(@nospecialize(array), rank = 0) = hold_view!(held, array, rank)
     GC.@preserve held begin
         raw_options = Raw.bsgemm_options(;
             alpha = scalar(options.alpha), beta = scalar(options.beta), slope = scalar(options.slope),
@@ -125,6 +120,8 @@ backward_gate!(dgate, plan::Plan, dw, w; options...) =
 block_norms!(norms, plan::Plan, w; options...) =
     call(Raw.bsgemm_block_norms, Any[plan], Any[w], norms, Options(; options...))
 
+const Product = Union{typeof(forward!),typeof(backward_input!),typeof(backward_weights!)}
+
 product_code(::typeof(forward!)) = Raw.BSGEMM_PRODUCT_FORWARD
 product_code(::typeof(backward_input!)) = Raw.BSGEMM_PRODUCT_BACKWARD_INPUT
 product_code(::typeof(backward_weights!)) = Raw.BSGEMM_PRODUCT_BACKWARD_WEIGHTS
@@ -133,12 +130,13 @@ product_code(::typeof(backward_weights!)) = Raw.BSGEMM_PRODUCT_BACKWARD_WEIGHTS
     query(product, arguments...; options...)
 
 Checks `product(arguments...; options...)` without running it, and gives its `kernel`, `workspace_bytes` and the other
-fields of `bsgemm_call_info`. `product` is `forward!`, `backward_input!`, `backward_weights!`, `gemm!` or `chain!`.
+fields of `bsgemm_call_info`. `product` is `forward!`, `backward_input!`, `backward_weights!`, `gemm!`, `chain!` or one
+of attention's three functions.
 """
-query(product, out, plan::Plan, a, b; options...) =
+query(product::Product, out, plan::Plan, a, b; options...) =
     describe(Raw.bsgemm_query_product, Any[product_code(product), plan], Any[a, b], out, Options(; options...))
 query(::typeof(gemm!), c, a, b; options...) = describe(Raw.bsgemm_query_gemm, Any[], Any[a, b], c, Options(; options...))
-query(::typeof(chain!), e, a::Union{AbstractArray,DeviceView}, b, c; mask::Union{Plan,Nothing} = nothing, options...) =
+query(::typeof(chain!), e, a, b, c; mask::Union{Plan,Nothing} = nothing, options...) =
     describe(Raw.bsgemm_query_chain, Any[mask_argument(mask)], Any[a, b, c], e, Options(; options...))
 
 function describe(@nospecialize(entry), leading::Vector, inputs::Vector, @nospecialize(out), options::Options)

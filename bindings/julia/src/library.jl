@@ -31,6 +31,7 @@ const TUNINGS = enumeration("BSGEMM_TUNING_")
 const DTYPES = Dict{DataType,Int32}(Float16 => Raw.BSGEMM_F16, Float32 => Raw.BSGEMM_F32, Float64 => Raw.BSGEMM_F64)
 isdefined(Core, :BFloat16) && (DTYPES[Core.BFloat16] = Raw.BSGEMM_BF16)
 const Element = Union{keys(DTYPES)...}
+const ATTENTION_DTYPES = merge(DTYPES, Dict(Int32 => Raw.BSGEMM_I32, Int64 => Raw.BSGEMM_I64, Bool => Raw.BSGEMM_BOOL))
 
 function encode(codes, choice, what)
     haskey(codes, choice) && return codes[choice]
@@ -42,7 +43,7 @@ text_pointer(text::String) = pointer(text)
 text_pointer(::Nothing) = C_NULL
 
 decode(codes, code) = findfirst(==(code), codes)
-dtype(T) = encode(DTYPES, T, "the element type")
+dtype(T, codes = DTYPES) = encode(codes, T, "the element type")
 
 "The device number of the CPU."
 const CPU = Int(Raw.BSGEMM_CPU)

@@ -52,19 +52,28 @@ strided(::Nothing) = nothing
 """
 The C view of an array, which the caller keeps alive. Julia's batch dimensions follow a matrix's two and C's precede
 them, so `(rows, cols, a, b)` becomes `[b, a, rows, cols]`. Dimensions of 1 are appended up to `rank`, as in broadcasting.
+With `inner = 1` it is a batch of vectors, and `(rows, a, b)` becomes `[b, a, rows]`.
 """
-function tensor(@nospecialize(array), rank::Int = 0)
+function tensor(@nospecialize(array), rank::Int = 0; inner = 2, codes = DTYPES)
     isstrided(array) || throw(ArgumentError("an output is a $(typeof(array)); expected an array with strides"))
-    code = dtype(eltype(array))
+    code = dtype(eltype(array), codes)
     address = pointer(array)
     address isa Ptr || throw(ArgumentError("a $(typeof(array)) is not in host memory; pass it as a DeviceView"))
-    return tensor(Ptr{Cvoid}(address), code, device(array), Int[size(array)...], Int[strides(array)...], rank)
+    return tensor(Ptr{Cvoid}(address), code, device(array), Int[size(array)...], Int[strides(array)...], rank, inner)
 end
 
-function tensor(data::Ptr{Cvoid}, dtype::Int32, device::Int, dims::Vector{Int}, steps::Vector{Int}, rank::Int)
+function tensor(data::Ptr{Cvoid}, dtype::Int32, device::Int, dims::Vector{Int}, steps::Vector{Int}, rank::Int, inner::Int)
     ndim = max(length(dims), rank)
     ndim <= Raw.BSGEMM_MAX_DIMS || throw(ArgumentError("an array has $ndim dimensions; the most is $(Raw.BSGEMM_MAX_DIMS)"))
-    order = [ndim:-1:3; 1:min(ndim, 2)]
+    order = [ndim:-1:inner+1; 1:min(ndim, inner)]
     in_c_order(values, absent) = ntuple(d -> get(values, get(order, d, 0), absent), Val(Int(Raw.BSGEMM_MAX_DIMS)))
     return Raw.bsgemm_tensor(; data, dtype, device, ndim, shape = in_c_order(dims, 1), strides = in_c_order(steps, 0))
+end
+
+"The address of an array's C view, or null for `nothing`. It is valid while `held` is preserved."
+function hold_view!(held::Vector{Any}, @nospecialize(array), rank::Int; layout...)
+    isnothing(array) && return Ptr{Raw.bsgemm_tensor}(C_NULL)
+    view = Ref(tensor(array, rank; layout...))
+    push!(held, array, view)
+    return Base.unsafe_convert(Ptr{Raw.bsgemm_tensor}, view)
 end

@@ -28,6 +28,7 @@ end
     include("matrix.jl")
     include("calls.jl")
     include("dense.jl")
+    include("attention.jl")
     include("checkpoints.jl")
     include("known_faults.jl")
     include("manual.jl")

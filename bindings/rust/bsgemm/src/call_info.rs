@@ -27,8 +27,12 @@ impl CallInfo {
         options: &Options,
         query: impl FnOnce(&sys::bsgemm_options, &mut sys::bsgemm_call_info) -> sys::bsgemm_status,
     ) -> Result<Self> {
+        Self::filled_by(|info| options.pass_to(|raw| query(raw, info)))
+    }
+
+    pub(crate) fn filled_by(query: impl FnOnce(&mut sys::bsgemm_call_info) -> Result<()>) -> Result<Self> {
         let mut info = sys::bsgemm_call_info::default();
-        options.pass_to(|raw| query(raw, &mut info))?;
+        query(&mut info)?;
         Ok(Self {
             kernel: text_of(&info.kernel),
             workspace_bytes: info.workspace_bytes,

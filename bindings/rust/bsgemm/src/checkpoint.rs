@@ -71,7 +71,8 @@ impl Checkpoint {
         // SAFETY, for all three: the checkpoint is live, and owns the names.
         check(unsafe { sys::bsgemm_checkpoint_layer_count(self.handle, &mut count) }).expect("it is live");
         let name = |index| {
-            check(unsafe { sys::bsgemm_checkpoint_describe_layer(self.handle, index, &mut layer) }).expect("it is live");
+            check(unsafe { sys::bsgemm_checkpoint_describe_layer(self.handle, index, &mut layer) })
+                .expect("it is live");
             unsafe { CStr::from_ptr(layer.name) }.to_string_lossy().into_owned()
         };
         (0..count).map(name).collect()
@@ -84,7 +85,8 @@ impl Checkpoint {
         check(unsafe { sys::bsgemm_checkpoint_read_layer(self.handle, name.as_ptr(), &mut raw) })?;
         let dtype = [DType::F16, DType::Bf16, DType::F32, DType::F64].into_iter().find(|&is| is as i32 == raw.dtype);
         let dtype = dtype.ok_or_else(|| Error::invalid(format!("the layer has the unknown type {}", raw.dtype)))?;
-        let (shape, block) = ([raw.rows as usize, raw.cols as usize], [raw.block_rows as usize, raw.block_cols as usize]);
+        let (shape, block) =
+            ([raw.rows as usize, raw.cols as usize], [raw.block_rows as usize, raw.block_cols as usize]);
         let storage = if raw.storage == sys::BSGEMM_STORAGE_DENSE { Storage::Dense } else { Storage::Packed };
         let desc = PlanDesc { storage, ..PlanDesc::new(shape, block, dtype) };
         // SAFETY: the checkpoint owns the mask and the values, and neither changes nor frees them while it is borrowed.

@@ -13,6 +13,12 @@ pub enum DType {
     F32 = sys::BSGEMM_F32,
     /// IEEE binary64.
     F64 = sys::BSGEMM_F64,
+    /// For attention's lists and lengths.
+    I32 = sys::BSGEMM_I32,
+    /// Likewise.
+    I64 = sys::BSGEMM_I64,
+    /// For attention's masks.
+    Bool = sys::BSGEMM_BOOL,
 }
 
 /// The bits of an IEEE binary16 number.
@@ -25,6 +31,11 @@ pub struct F16(pub u16);
 #[repr(transparent)]
 pub struct Bf16(pub u16);
 
+/// A byte that is true unless it is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Bool(pub u8);
+
 /// A type that views can hold. Implement it for a wrapper of your own to pass slices of that without a copy.
 ///
 /// # Safety
@@ -35,7 +46,7 @@ pub unsafe trait Element: Copy + Send + Sync {
     const DTYPE: DType;
 }
 
-// SAFETY, for all four: they are plain numbers of the size that they name.
+// SAFETY, for all: they are plain numbers of the size that they name.
 unsafe impl Element for F16 {
     const DTYPE: DType = DType::F16;
 }
@@ -47,4 +58,13 @@ unsafe impl Element for f32 {
 }
 unsafe impl Element for f64 {
     const DTYPE: DType = DType::F64;
+}
+unsafe impl Element for i32 {
+    const DTYPE: DType = DType::I32;
+}
+unsafe impl Element for i64 {
+    const DTYPE: DType = DType::I64;
+}
+unsafe impl Element for Bool {
+    const DTYPE: DType = DType::Bool;
 }

@@ -1,7 +1,7 @@
 //! Block-sparse matrix products for neural networks, on CPUs and NVIDIA GPUs.
 //!
 //! A [`Plan`] is a block pattern over a K × N matrix W. Its products take [`View`]s of slices and write a [`ViewMut`].
-//! The dense products [`gemm`] and [`chain`] need no plan.
+//! The dense products [`gemm`] and [`chain`] need no plan, nor does [`Attention`].
 //!
 //! ```
 //! use bsgemm::{DType, Options, Plan, PlanDesc, View, ViewMut};
@@ -28,6 +28,7 @@
 #![warn(missing_docs)]
 #![deny(unsafe_op_in_unsafe_fn)]
 
+mod attention;
 mod call_info;
 mod calls;
 mod checkpoint;
@@ -38,6 +39,7 @@ mod options;
 mod plan;
 mod view;
 
+pub use attention::{Attention, Selection, Upstream};
 pub use bsgemm_sys as sys;
 pub use call_info::CallInfo;
 pub use calls::{
@@ -45,7 +47,7 @@ pub use calls::{
 };
 pub use checkpoint::{Checkpoint, Layer};
 pub use device::{version, Device, DeviceInfo};
-pub use element::{Bf16, DType, Element, F16};
+pub use element::{Bf16, Bool, DType, Element, F16};
 pub use error::{Error, ErrorKind, Result};
 pub use options::{Activation, Association, Options, Scalar};
 pub use plan::{Plan, PlanDesc, Precision, Storage, Tuning};

@@ -35,7 +35,7 @@ pub enum Association {
 
 /// A number in [`Options`]: an `f64`, or a pointer that is read when the work runs.
 #[derive(Clone, Copy, Debug)]
-pub struct Scalar(sys::bsgemm_scalar);
+pub struct Scalar(pub(crate) sys::bsgemm_scalar);
 
 impl From<f64> for Scalar {
     fn from(value: f64) -> Self {

@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, ptr};
 
 use crate::error::{check, narrow, Error, Result};
-use crate::{sys, Device, Element};
+use crate::{sys, Bool, Device, Element};
 
 const MAX_DIMS: usize = sys::BSGEMM_MAX_DIMS as usize;
 
@@ -88,6 +88,11 @@ impl<'a> View<'a> {
     /// A row-major view of the whole of `data`.
     pub fn new<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
         Self::whole(data.as_ptr() as *mut T, data.len(), shape)
+    }
+
+    /// The same for an attention mask. `bool` is no [`Element`], since not every byte is one.
+    pub fn from_bools(data: &'a [bool], shape: &[usize]) -> Result<Self> {
+        Self::whole(data.as_ptr() as *mut Bool, data.len(), shape)
     }
 
     /// A view whose element `(0, ..., 0)` is `data[offset]`. Strides are in elements, and may be zero or negative.

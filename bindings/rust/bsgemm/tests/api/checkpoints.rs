@@ -14,7 +14,10 @@ fn format_1_gives_its_layers_numbers() -> Result<()> {
         let layer = checkpoint.layer(name)?;
         let [rows, cols] = layer.plan.desc().shape;
         let (x, mut y) = (View::new(&[1f32, 10., 100., 1000.][..rows], &[rows])?, vec![f32::NAN; cols]);
-        assert_invalid(layer.plan.forward(x, layer.weight, ViewMut::new(&mut y, &[cols])?, layer.options()), "activation");
+        assert_invalid(
+            layer.plan.forward(x, layer.weight, ViewMut::new(&mut y, &[cols])?, layer.options()),
+            "activation",
+        );
         let options = layer.options().activation(Activation::None);
         layer.plan.forward(x, layer.weight, ViewMut::new(&mut y, &[cols])?, options)?;
         assert_eq!(y, expected);

@@ -1,5 +1,6 @@
 //! Tests of the safe crate against the installed library.
 
+mod attention;
 mod calls;
 mod checkpoints;
 mod dense;
