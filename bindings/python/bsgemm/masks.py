@@ -1,4 +1,4 @@
-"""Makes block masks. Each function returns a NumPy array of booleans, with one entry for each block.
+"""Makes block masks for weights and for attention: NumPy arrays of booleans, with one entry for each block.
 
 A `grid` is the mask's shape, or one integer for a square. A `seed` is anything that `numpy.random.default_rng` takes.
 """
@@ -9,10 +9,33 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from bsgemm._attention_masks import (
+    align_documents,
+    documents,
+    from_lists,
+    plot,
+    sliding_window,
+    tile_order,
+    tile_window,
+)
 from bsgemm._entries import Entries, is_sparse
 from bsgemm._geometry import Mask, Pair, block_sides, grid_of, pair, read_matrix
 
-__all__ = ["banded", "barabasi_albert", "from_elements", "random", "top_blocks", "watts_strogatz"]
+__all__ = [
+    "align_documents",
+    "banded",
+    "barabasi_albert",
+    "documents",
+    "from_elements",
+    "from_lists",
+    "plot",
+    "random",
+    "sliding_window",
+    "tile_order",
+    "tile_window",
+    "top_blocks",
+    "watts_strogatz",
+]
 
 Seed: TypeAlias = int | np.random.Generator | None
 
