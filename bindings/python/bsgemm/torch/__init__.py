@@ -2,16 +2,19 @@
 
 from bsgemm.torch import _dispatch  # noqa: F401 (It gives BlockSparseTensor its operators.)
 from bsgemm.torch._attention import attention, select_blocks
+from bsgemm.torch._block_mask import from_block_mask
 from bsgemm.torch._checkpoint import CheckpointError
 from bsgemm.torch._conversion import densify, sparsify
 from bsgemm.torch._functional import addmm, backward_input, backward_weights, chain, forward, matmul
 from bsgemm.torch._linear import Linear
 from bsgemm.torch._loading import load_checkpoint
+from bsgemm.torch._model_attention import AttentionReport, densify_attention, sparsify_attention
 from bsgemm.torch._pruning import prune, regrow
 from bsgemm.torch._report import LayerReport, Report
 from bsgemm.torch._tensor import BlockSparseTensor
 
 __all__ = [
+    "AttentionReport",
     "BlockSparseTensor",
     "CheckpointError",
     "LayerReport",
@@ -23,11 +26,14 @@ __all__ = [
     "backward_weights",
     "chain",
     "densify",
+    "densify_attention",
     "forward",
+    "from_block_mask",
     "load_checkpoint",
     "matmul",
     "prune",
     "regrow",
     "select_blocks",
     "sparsify",
+    "sparsify_attention",
 ]

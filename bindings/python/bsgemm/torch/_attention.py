@@ -82,7 +82,10 @@ def select_blocks(
 def _settings(block: int | Pair, scale: float | None, causal: bool, window: Window | None) -> tuple[Any, ...]:
     if isinstance(scale, Tensor):
         raise TypeError("scale is a tensor; expected a number. To learn a scale, multiply q by it")
-    sides = (block, block) if type(block) is int and 0 < block < 2**31 else block_sides(block)
+    sides: Any = tuple(block) if isinstance(block, (tuple, list)) else (block, block)
+    # The full check is slow, and the compiler cannot follow it.
+    if len(sides) != 2 or not all(isinstance(side, int) and 0 < side < 2**31 for side in sides):
+        sides = block_sides(block)
     limits = (UNLIMITED, UNLIMITED) if window is None else window_sides(window)
     return sides, None if scale is None else float(scale), bool(causal), *limits
 
