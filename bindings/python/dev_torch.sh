@@ -7,7 +7,7 @@ need_torch_and_wheel() {
   local pip=("$torch_venv/bin/pip" install --quiet --disable-pip-version-check --no-compile)
   need_venv_module
   [[ -x $torch_venv/bin/pip ]] || "$python" -m venv "$torch_venv"
-  "${pip[@]}" 'torch==2.11.*' 'transformers==5.17.*' pytest
+  "${pip[@]}" 'torch==2.11.*' 'transformers==5.17.*' 'diffusers==0.43.*' matplotlib pytest
   "${pip[@]}" --force-reinstall --no-deps "$build"/python/bsgemm-*.whl
 }
 
@@ -21,8 +21,10 @@ test_torch() { # [PYTEST ARGUMENT...]
 # Downloads the model, and takes minutes on a CPU.
 test_real_model() { BSGEMM_TEST_DOWNLOADS=1 test_torch -k test_distilgpt2; }
 
-bench_model() { # [ARGUMENT...]
+bench_in_torch() { # NAME [ARGUMENT...]
+  local script=${1/-/_}
+  [[ $1 != model ]] || script=model_main
   (build_wheel)
   need_torch_and_wheel
-  "$torch_venv/bin/python" tests/bench/model_main.py "$@"
+  "$torch_venv/bin/python" "tests/bench/$script.py" "${@:2}"
 }

@@ -91,3 +91,38 @@ def test_the_benchmark(run, tmp_path):
     assert "| training step, us |" in run("tests/bench/model_main.py", *options.split(), "--out", tmp_path).out
     results = json.loads((tmp_path / "model.json").read_text())["results"]
     assert results["block 16"]["state, MB"] == pytest.approx(results["dense"]["state, MB"] / 5, rel=0.06)
+
+
+@pytest.fixture
+def tiny_llama(tmp_path):
+    """Its folder, which also holds a text."""
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("matplotlib")
+    words = ["<|endoftext|>", *"abcdefghijklmnopqrstuvwxyz", "Ġ"]
+    transformers.GPT2Tokenizer({word: index for index, word in enumerate(words)}, []).save_pretrained(tmp_path)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(words), **sizes)).save_pretrained(tmp_path)
+    (tmp_path / "text").write_text("the quick brown fox jumps over the lazy dog " * 9)
+    return tmp_path
+
+
+def test_the_attention_example(run, tiny_llama):
+    options = "--model", tiny_llama, "--text", tiny_llama / "text", "--plot", tiny_llama / "blocks.png"
+    assert "Calls: {'sparse': 2" in run("docs/examples/sparse_attention.py", *options).out
+    assert (tiny_llama / "blocks.png").stat().st_size > 5000
+
+
+def test_the_attention_quality_plot(run, tiny_llama):
+    options = ["--tokens", 128, "--passages", 2, "--keys", 4, "--nearby", 0, "--densities", 0.25, 1, "--device", "cpu"]
+    run("tests/bench/attention_quality.py", tiny_llama / "text", "--model", tiny_llama, "--out", tiny_llama, *options)
+    results = json.loads((tiny_llama / "quality.json").read_text())
+    sparse, full = results["points"]
+    assert 0.25 < sparse["share"] < 0.3 and full["share"] == pytest.approx(1)
+    assert sparse["perplexity"] != pytest.approx(results["dense"]) == full["perplexity"]
+
+
+def test_the_attention_models_benchmark(run):
+    pytest.importorskip("diffusers")
+    options = "--device cpu --shrink 128 --layers 1 --rounds 1 --blocks 16"
+    printed = run("tests/bench/attention_models.py", *options.split()).out
+    assert "| llama | 16 |" in printed and "| video | 16 |" in printed
