@@ -190,7 +190,9 @@ class BlockSparseTensor(Tensor):
     @property
     def _mask(self) -> Tensor:
         values, pattern = self.blocks.current()
-        return pattern.mask_on(values.device)
+        mask = pattern.mask_on(values.device)
+        # An exported program that is lowered makes a parameter of it, and that needs a floating type.
+        return mask.float() if next(_private.callers(), "").endswith(".subclass_parametrization") else mask
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
         blocks, pattern = self.blocks, self.blocks.contents[1]
@@ -207,7 +209,7 @@ class BlockSparseTensor(Tensor):
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], settings: tuple[Any, ...], size: Any, stride: Any) -> Tensor:
         shape, block, storage, is_gate, role, offset = settings
-        pattern = pattern_of(inner["_stored"], inner["_mask"], shape, block, storage)
+        pattern = pattern_of(inner["_stored"], inner["_mask"].bool(), shape, block, storage)
         blocks = Blocks(inner["_stored"], pattern, is_gate, Role[role])
         return wrap(blocks) if offset is None else wrap(blocks, size, stride, offset)
 

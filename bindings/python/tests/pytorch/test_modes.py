@@ -95,11 +95,14 @@ def test_a_compiled_parent_that_multiplies_by_the_weight(device, storage):
         layer.set_mask(mask)
 
 
-def test_export(tmp_path):
-    layer, rows = small_layer(activation="relu"), {0: torch.export.Dim("rows")}
-    torch.export.save(torch.export.export(layer, (torch.ones(5, 64),), dynamic_shapes=(rows,)), tmp_path / "layer.pt2")
+@pytest.mark.parametrize("lowered", [False, True])
+def test_export(tmp_path, lowered):
+    layer, rows = small_layer(activation="relu", gate=True), {0: torch.export.Dim("rows")}
+    program = torch.export.export(layer, (torch.ones(5, 64),), dynamic_shapes=(rows,))
+    torch.export.save(program.run_decompositions() if lowered else program, tmp_path / "layer.pt2")
     x = torch.randn(7, 64)
     assert_close(torch.export.load(tmp_path / "layer.pt2").module()(x), Twin(layer)(host(x)))
+    check_against_twin(layer)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
