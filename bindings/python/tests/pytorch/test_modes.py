@@ -166,7 +166,7 @@ def test_a_graph_follows_new_weights_and_refuses_a_new_mask(device, storage, hol
 
 
 @on_cuda
-@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("fused", [None, True])
 def test_a_graph_with_the_optimisers_step(device, storage, fused):
     layer, x = small_layer(device, storage=storage), torch.randn(5, 64, device=device)
     eager, graph, stream = copy.deepcopy(layer), torch.cuda.CUDAGraph(), torch.cuda.Stream()
