@@ -6,13 +6,14 @@
 #include "core/portable.h"
 #include "cuda/kernels/spmm/schedule/decode.h"
 #include "schedule_patterns.h"
+#include "simulated_gpus.h"
 
 namespace schedule_test {
 namespace {
 
 using namespace bsgemm::schedule;
 
-constexpr ResidentGrid kGrid{132, 16};
+constexpr ResidentGrid kGrid{kH100.multiprocessors, 16};
 
 /// The subblocks that the shares read, found as the kernel finds them. None may come twice.
 Squares subblocks_read(const DecodeWork& work_list, const LineView& view, int side, bool forward) {
@@ -110,7 +111,8 @@ TEST_CASE("work_list read every subblock once and write every column once", "[sc
     int64_t& depth = forward ? geometry.rows : geometry.cols;
     depth = bsgemm::round_up(depth, side);
     const bsgemm::Pattern pattern = bsgemm::Pattern::from_blocks(geometry, ragged.positions());
-    for (const ResidentGrid grid : {kGrid, ResidentGrid{108, 8}, ResidentGrid{3, 8}, ResidentGrid{200, 2}}) {
+    for (const ResidentGrid grid :
+         {kGrid, ResidentGrid{simulated::gpu_for(seed).multiprocessors, 8}, ResidentGrid{3, 8}, ResidentGrid{200, 2}}) {
       if (check_coverage(pattern, forward, side, grid)) split++;
     }
   }

@@ -4,6 +4,7 @@
 #include "catch.h"
 #include "cuda/kernels/sddmm/schedule/tile_groups.h"
 #include "schedule_patterns.h"
+#include "simulated_gpus.h"
 
 namespace {
 
@@ -57,17 +58,18 @@ Reading read_tables(const SddmmTables& tables, const SddmmCost& cost, int subblo
 TEST_CASE("groups cover every subblock of every block once", "[schedule]") {
   for (unsigned seed = 0; seed < 150; seed++) {
     const Pattern pattern = schedule_test::random_pattern(seed);
+    const GpuSpec& gpu = simulated::gpu_for(seed);
     if (pattern.blocks() == 0) continue;
     const SubblockGrid subblocks = cut_into_subblocks(pattern, Axis::kColumns, Padding::kKept);
     const schedule_test::Squares expected = schedule_test::squares_of(pattern, subblocks.side);
     for (const SddmmShape shape :
          {SddmmShape{subblocks.side, 64}, {subblocks.side, std::max(subblocks.side, 32)}, {64, 64}}) {
       const TileGrid grid = cover_with_tiles(subblocks, shape.tile);
-      for (const GroupCount count : {GroupCount{1, 1}, {33, 1}, {132, 2}}) {
+      for (const GroupCount count : {GroupCount{1, 1}, {33, 1}, {gpu.multiprocessors, 2}}) {
         CAPTURE(seed, shape.tile, shape.chunk, count.groups);
-        const GroupCut cut(grid, shape, count);
+        const GroupCut cut(grid, shape, count, gpu);
         const SddmmCost& cost = cut.cost();
-        const SddmmTables tables = cut.write_tables(seed % 2 == 0 ? 132 : 4);
+        const SddmmTables tables = cut.write_tables(seed % 2 == 0 ? gpu.multiprocessors : 4);
         const Reading reading = read_tables(tables, cost, subblocks.side);
         CHECK((reading.subblocks == expected));
         CHECK(reading.repeated + reading.misplaced + reading.overfull + reading.unshared == 0);
@@ -102,11 +104,11 @@ TEST_CASE("partial sums take less memory than the operands", "[schedule]") {
     if (pattern.blocks() == 0) continue;
     const SubblockGrid subblocks = cut_into_subblocks(pattern, Axis::kColumns, Padding::kKept);
     const TileGrid grid = cover_with_tiles(subblocks, subblocks.side);
-    const SddmmCost cost = GroupCut(grid, {subblocks.side, 64}, {8, 1}).cost();
+    const SddmmCost cost = GroupCut(grid, {subblocks.side, 64}, {8, 1}, kH100).cost();
     const int64_t features = pattern.geometry().rows + pattern.geometry().cols;
     for (const int64_t rows : {1, 100, 1000, 100000}) {
       CAPTURE(seed, rows);
-      const int parts = cost.best_split(rows, 1, features, 132).parts;
+      const int parts = cost.best_split(rows, 1, features, simulated::gpu_for(seed)).parts;
       if (parts == 1) continue;
       split++;
       CHECK(parts * cost.partial_bytes() <= 2 * rows * features);

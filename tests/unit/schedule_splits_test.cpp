@@ -11,6 +11,7 @@
 #include "cuda/kernels/spmm/schedule/steps.h"
 #include "cuda/schedule/dense_cost.h"
 #include "schedule_patterns.h"
+#include "simulated_gpus.h"
 
 namespace {
 
@@ -73,12 +74,13 @@ TEST_CASE("a CTA tile's splits take each of its steps once", "[schedule]") {
     const Pattern pattern = schedule_test::random_pattern(seed);
     const int64_t features = pattern.geometry().cols;
     const SubblockGrid grid = cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped);
+    const GpuSpec& gpu = simulated::gpu_for(seed);
     const Strips strips = form_strips(grid);
     const SpmmShape shape{1, 1 + static_cast<int>(seed % 4), 1 + static_cast<int>(seed / 4 % 2)};
-    const ColTiles col_tiles = form_col_tiles(strips, grid.side, {&shape, 1}).front();
+    const ColTiles col_tiles = form_col_tiles(strips, grid.side, {&shape, 1}, gpu).front();
     const SpmmTables tables = write_spmm_tables(pattern.geometry(), Axis::kColumns, grid, strips, col_tiles);
-    for (const int32_t wanted : {33, 132}) {
-      const std::optional<SplitTiles> cut = cut_into_splits(tables.heads, col_tiles.cost, features, wanted);
+    for (const int32_t wanted : {33, gpu.multiprocessors}) {
+      const std::optional<SplitTiles> cut = cut_into_splits(tables.heads, col_tiles.cost, features, wanted, gpu);
       if (!cut) continue;
       cuts++;
       CAPTURE(seed, wanted);
@@ -95,7 +97,7 @@ TEST_CASE("a CTA tile's splits take each of its steps once", "[schedule]") {
 TEST_CASE("a chain's sum is split in a cluster where the workspace would outgrow its operands", "[schedule]") {
   const auto split = [](int64_t rows, int64_t middle) {
     const DenseWork work{1, rows, 64, ceil_div(middle, 128), 256.0 * static_cast<double>(rows + middle)};
-    const ChainSplit found = best_chain_split(work, {2, 64}, 1024, 132);
+    const ChainSplit found = best_chain_split(work, {2, 64}, 1024, kH100);
     CHECK(std::min(found.parts, found.ranks) == 1);
     CHECK(found.parts * found.ranks <= work.steps);
     if (found.parts > 1) CHECK(static_cast<double>(256 * rows * found.parts) < work.operand_bytes);
@@ -112,14 +114,13 @@ TEST_CASE("a chain's sum is split in a cluster where the workspace would outgrow
 }
 
 TEST_CASE("a dense sum is split only to fill the GPU, and within its operands' memory", "[schedule]") {
-  static constexpr int kMultiprocessors = 132;
   const auto parts = [](int64_t rows, int64_t depth, int64_t cols) {
     const auto bytes = static_cast<double>(2 * (rows * depth + depth * cols + rows * cols));
     const DenseWork work{1, rows, cols, ceil_div(depth, kBoxSide), bytes};
-    const int found = best_gemm_split(work, {}, kMultiprocessors).parts;
+    const int found = best_gemm_split(work, {}, kH100).parts;
     if (found > 1) {
       CHECK(found <= work.steps);
-      CHECK(found * count_tiles(work, {}) <= kMultiprocessors);
+      CHECK(found * count_tiles(work, {}) <= kH100.multiprocessors);
       CHECK(static_cast<double>(4 * rows * cols * found) <= bytes);
     }
     return found;

@@ -6,6 +6,7 @@
 #include "catch.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
 #include "schedule_patterns.h"
+#include "simulated_gpus.h"
 
 namespace {
 
@@ -20,12 +21,12 @@ void expect(bool condition, const char* what) {
 
 class SpmmReader {
  public:
-  SpmmReader(const Pattern& pattern, Axis axis, const SpmmShape& shape)
+  SpmmReader(const Pattern& pattern, Axis axis, const SpmmShape& shape, const GpuSpec& gpu)
       : geometry_(pattern.geometry()), axis_(axis), shape_(shape), side_(subblock_side(geometry_)) {
     const SubblockGrid grid = cut_into_subblocks(pattern, axis, Padding::kDropped);
     const Strips strips = form_strips(grid);
     box_width_ = strips.box_width;
-    tables_ = write_spmm_tables(geometry_, axis, grid, strips, form_col_tiles(strips, side_, {&shape, 1}).front());
+    tables_ = write_spmm_tables(geometry_, axis, grid, strips, form_col_tiles(strips, side_, {&shape, 1}, gpu).front());
   }
 
   /// Every slice of the output that some warp writes.
@@ -156,7 +157,7 @@ TEST_CASE("CTA tiles cover every output feature and every subblock once", "[sche
       for (const SpmmShape shape :
            {SpmmShape{1, 4}, {1, 4, 2}, {1, 4, 1, 2}, {2, 2}, {1, 3}, {1, 3, 2}, {1, 2}, {1, 1}}) {
         CAPTURE(seed, axis, shape.rows(), shape.cols());
-        const SpmmReader reader(pattern, axis, shape);
+        const SpmmReader reader(pattern, axis, shape, simulated::gpu_for(seed));
         CHECK(reader.features() == features);
         CHECK((reader.subblocks() == subblocks));
       }
@@ -192,7 +193,9 @@ TEST_CASE("persistent workers take every output tile once", "[schedule]") {
     const int32_t row_tiles = up_to(100);
     if (cost.shape.ranks == 1) cost.shape.row_ranks = up_to(2);
     cost.weight_bytes = up_to(40) << 20;
-    const TileScheduler order = schedule_tiles(cost, row_tiles, {up_to(20000), up_to(100000)}, 1 + up_to(180));
+    GpuSpec gpu = simulated::gpu_for(trial);
+    gpu.multiprocessors = 1 + up_to(180);
+    const TileScheduler order = schedule_tiles(cost, row_tiles, {up_to(20000), up_to(100000)}, gpu);
     CAPTURE(trial);
     CHECK_NOTHROW(follow(order, cost, row_tiles));
   }
@@ -201,13 +204,13 @@ TEST_CASE("persistent workers take every output tile once", "[schedule]") {
 TEST_CASE("a heavy column tile's workers are spared the light tiles", "[schedule]") {
   SpmmCost cost{.col_tile_clocks = std::vector<double>(16, 1000)};
   cost.col_tile_clocks[0] = 5000;
-  CHECK(follow(schedule_tiles(cost, 32, {4096, 4096}, 132), cost, 32) == 5000);
+  CHECK(follow(schedule_tiles(cost, 32, {4096, 4096}, kH100), cost, 32) == 5000);
 }
 
 TEST_CASE("a heavy column tile's tiles are kept apart in the first rounds too", "[schedule]") {
   SpmmCost cost{.shape = {1, 4, 1, 2}, .col_tile_clocks = std::vector<double>(33, 1000)};
   cost.col_tile_clocks[0] = 20000;
-  CHECK(follow(schedule_tiles(cost, 16, {4096, 4096}, 132), cost, 16) == 20000);
+  CHECK(follow(schedule_tiles(cost, 16, {4096, 4096}, kH100), cost, 16) == 20000);
 }
 
 TEST_CASE("uneven tiles end together even when there are too many to list", "[schedule]") {
@@ -216,13 +219,13 @@ TEST_CASE("uneven tiles end together even when there are too many to list", "[sc
   for (double& clocks : cost.col_tile_clocks) clocks = 1000.0 * (2 + std::binomial_distribution(32, 0.1)(random));
   std::ranges::sort(cost.col_tile_clocks, std::greater{});
   const double even = std::accumulate(cost.col_tile_clocks.begin(), cost.col_tile_clocks.end(), 0.0) * 16 / 66;
-  CHECK(follow(schedule_tiles(cost, 16, {4096, 4096}, 132), cost, 16) < 1.02 * even);
+  CHECK(follow(schedule_tiles(cost, 16, {4096, 4096}, kH100), cost, 16) < 1.02 * even);
 }
 
 TEST_CASE("column tiles that share sectors of the output take the same rows together", "[schedule]") {
   const SpmmCost cost{.shape = {1, 4, 2}, .col_tile_clocks = std::vector<double>(99, 1000), .weight_bytes = 20e6};
   const auto last_row_tile_at_first = [&](int64_t features) {
-    const TileScheduler order = schedule_tiles(cost, 32, {768, features}, 132);
+    const TileScheduler order = schedule_tiles(cost, 32, {768, features}, kH100);
     int32_t last = 0;
     for (uint32_t worker = 0; worker < order.workers(); worker++) last = std::max(last, order.tile(worker, 0).row_tile);
     return last;
@@ -236,7 +239,7 @@ TEST_CASE("a tile's cost grows with its sum, past the depth at which footprints 
     const std::vector<uint8_t> full(static_cast<size_t>(block_rows) * 4, 1);
     const Pattern pattern = Pattern::from_mask({int64_t{block_rows} * 64, 256, 64, 64}, full.data());
     const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped));
-    return form_col_tiles(strips, 64, {&shape, 1}).front().cost.col_tile_clocks.front() / block_rows;
+    return form_col_tiles(strips, 64, {&shape, 1}, kH100).front().cost.col_tile_clocks.front() / block_rows;
   };
   for (const SpmmShape shape : {SpmmShape{1, 4}, {1, 4, 1, 2}, {1, 3}, {2, 2}}) {
     for (const int32_t block_rows : {10240, 11776, 16384}) {
@@ -257,7 +260,7 @@ TEST_CASE("the results take a step of their own only after a long sum", "[schedu
     const Pattern pattern = Pattern::from_mask({depth, 1024, side, side}, mask.data());
     const SpmmShape shape{1, 4, 2};
     const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped));
-    return form_col_tiles(strips, side, {&shape, 1}).front().cost.result_room;
+    return form_col_tiles(strips, side, {&shape, 1}, kH100).front().cost.result_room;
   };
   for (const int32_t side : {16, 32, 64}) {
     CAPTURE(side);
@@ -269,7 +272,7 @@ TEST_CASE("the results take a step of their own only after a long sum", "[schedu
 TEST_CASE("the last workers are spared the last round", "[schedule]") {
   const SpmmCost cost{.col_tile_clocks = std::vector<double>(1, 1000)};
   for (uint32_t rounds = 1; rounds < 5; rounds++) {
-    const TileScheduler order = schedule_tiles(cost, static_cast<int32_t>(rounds * 132 + 100), {4096, 4096}, 132);
+    const TileScheduler order = schedule_tiles(cost, static_cast<int32_t>(rounds * 132 + 100), {4096, 4096}, kH100);
     CHECK(order.tile(0, rounds).col_tile == 0);
     CHECK(order.tile(131, rounds).col_tile < 0);
   }

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <vector>
 
 #include "cuda/dispatch/family_table.h"
@@ -13,7 +12,6 @@
 #include "cuda/layer/gradients.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/runtime/device.h"
-#include "cuda/runtime/reach.h"
 #include "cuda/runtime/table_store.h"
 #include "cuda/runtime/workspace.h"
 

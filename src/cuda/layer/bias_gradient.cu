@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cuda/layer/gradients.h"
-#include "cuda/parts/element_writer.cuh"
+#include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/vector.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
@@ -17,7 +17,7 @@ constexpr int kThreads = kSide * kSide;
 constexpr int kCtasPerMultiprocessor = 12;
 constexpr int kLeastItemsInSplit = 4 * kSide;
 
-/// A column's sum vectors over items: rows, or for a column-major input, vectors down the column.
+/// A column's sum runs over items: rows, or for a column-major input, vectors down the column.
 struct ColumnSums {
   BiasGradient gradient;  ///< Its dz is transposed if `column_major`. Split s goes to row s of its output.
   bool column_major;
@@ -99,9 +99,8 @@ void launch_bias_gradient(const BiasGradient& gradient, const Gpu& gpu, Workspac
     launch_column_sums(work, 1, stream);
     return;
   }
-  View parts{.dtype = gradient.out.dtype == DType::kF64 ? DType::kF64 : DType::kF32,
-             .row_stride = round_up(gradient.cols, kVectorLength),
-             .col_stride = 1};
+  View parts{
+      .dtype = compute_type(gradient.out.dtype), .row_stride = round_up(gradient.cols, kVectorLength), .col_stride = 1};
   const Workspace workspace(pool, {.stream = stream},
                             static_cast<size_t>(splits * parts.row_stride * size_of(parts.dtype)));
   parts.data = workspace.data();

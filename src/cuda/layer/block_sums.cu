@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "cuda/layer/gradients.h"
-#include "cuda/parts/element_writer.cuh"
+#include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/vector.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"

@@ -4,7 +4,6 @@
 
 #include "cuda/layer/thread_tile.cuh"
 #include "cuda/layer/transfer.h"
-#include "cuda/layer/whole_tile.cuh"
 #include "cuda/parts/element.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"

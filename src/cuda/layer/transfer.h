@@ -1,10 +1,23 @@
 // Copies between block matrices of any types, strides, storage and block sizes.
 #pragma once
 
-#include "cuda/layer/block_matrix.h"
+#include "core/problem.h"
+#include "cuda/runtime/device_pattern.h"
 #include "cuda/runtime/family.h"
+#include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda {
+
+/// A batch of matrices with a block pattern, in either storage.
+struct BlockMatrix {
+  View view;
+  Storage storage = Storage::kPacked;
+  DevicePattern pattern;
+};
+
+inline BlockMatrix transposed(const BlockMatrix& matrix) {
+  return {transposed(matrix.view), matrix.storage, transposed(matrix.pattern)};
+}
 
 /// to = alpha * gate * from + beta * addend. `from` counts as zero at padding, where either pattern has no block, and
 /// under a zero gate.
@@ -29,5 +42,12 @@ bool has_absent_blocks_to_fill(const Product& product, const Pattern& pattern);
 
 /// Gives them the epilogue of a zero product.
 void fill_absent_blocks(const Product& product, const PatternTables& pattern, const Launch& launch);
+
+/// Whether those absent blocks are known to be plain zeros, in lines that start on 16 bytes.
+bool can_zero_fill(const Product& product);
+void prepare_zero_fill();
+/// Writes them while the product is still running, for block sides that are multiples of 16. It does not wait, so the
+/// stream's last kernel must leave absent blocks alone, and call launch_dependents() only after wait_for_prior_grid().
+void launch_zero_fill(const Product& product, const DevicePattern& pattern, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda

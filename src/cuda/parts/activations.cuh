@@ -26,11 +26,11 @@ __device__ __forceinline__ float quick_gelu(float z) {
   return fmaf(-size, exp2_approx(tail), activate(Activation::kRelu, z, 0.0F));
 }
 
-template <int kCount>
-__device__ __forceinline__ void scale_all(float factor, float (&sums)[kCount]) {
-  if (factor == 1) return;
+template <typename Real, int kCount>
+__device__ __forceinline__ void scale_all(Real factor, Real (&sums)[kCount]) {
+  if (kCount > 8 && factor == 1) return;  // For fewer, the branch would cost more.
 #pragma unroll
-  for (float& sum : sums) sum *= factor;
+  for (Real& sum : sums) sum *= factor;
 }
 
 template <int kCount>

@@ -36,8 +36,8 @@ struct WholeParts {
   }
 };
 
-void load_add_parts();
+void prepare_dense_reduce();
 
-void launch_add_parts(const SplitSums& sums, cudaStream_t stream);
+void launch_dense_reduce(const SplitSums& sums, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda

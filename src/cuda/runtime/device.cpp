@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "cuda/runtime/driver.h"
 #include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <string_view>
 
 #include "cuda/runtime/family.h"
 
@@ -51,5 +52,8 @@ class DeviceScope {
   bool relaxed_ = false;
   cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+/// Throws if the device is known to be unable to reach `pointer`, the argument called `name`. Legal during a capture.
+void require_reachable(const Device& device, const void* pointer, std::string_view name, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda

@@ -8,10 +8,21 @@
 #include <cstdint>
 
 #include "cuda/runtime/family.h"
-#include "cuda/runtime/loaded_kernel.h"
 #include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
+
+/// What a launch must know of the code that the driver has loaded for a kernel in the current context.
+struct LoadedKernel {
+  /// Only code from PTX for sm_90 or later does. A newer GPU runs compute_80 PTX, so the device's age says nothing.
+  bool waits_for_prior_grid = false;
+  size_t shared_bytes_allowed = 0;  ///< Dynamic.
+  int registers = 0;
+};
+
+/// Loads the kernel if need be, and lets it have `shared_bytes`: that limit belongs to a context, and a caller's own
+/// context has not seen the plan being made. Takes nanoseconds once a thread has asked about a kernel.
+LoadedKernel loaded_kernel(const void* entry, size_t shared_bytes);
 
 struct GridShape {
   dim3 ctas, threads;
@@ -28,16 +39,12 @@ inline GridShape strided_grid(int64_t wanted, unsigned threads) {
 /// Loads a kernel's code while a plan is made. CUDA would do so at its first launch, which may then wait for the
 /// device, and on a GPU newer than the build, compile.
 template <typename... Parameters>
-cudaFuncAttributes load_kernel(void (*kernel)(Parameters...), size_t dynamic_shared_bytes = 0) {
+LoadedKernel load_kernel(void (*kernel)(Parameters...), size_t dynamic_shared_bytes = 0) {
   const auto* entry = reinterpret_cast<const void*>(kernel);
-  if (dynamic_shared_bytes > 0) {
-    check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(dynamic_shared_bytes)),
-          "loading a kernel");
+  if (const auto bytes = static_cast<int>(dynamic_shared_bytes); bytes > 0) {
+    check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "loading a kernel");
   }
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, entry), "loading a kernel");
-  return attributes;
+  return loaded_kernel(entry, dynamic_shared_bytes);
 }
 
 /// For a small kernel that should start beside a large one. They share a multiprocessor only if they divide its memory

@@ -1,9 +1,7 @@
-#include "cuda/runtime/reach.h"
-
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "cuda/runtime/driver.h"
+#include "cuda/runtime/device.h"
 #include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "cuda/runtime/driver.h"
+#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda::sm90 {
 namespace {

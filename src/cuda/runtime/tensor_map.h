@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "core/problem.h"
-#include "cuda/runtime/tileable.h"
+#include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda::sm90 {
 

@@ -1,6 +1,7 @@
 // Questions about views and batches that kernels and their launchers share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <initializer_list>
@@ -18,6 +19,13 @@ inline bool is_column_major(const View& view) {
 inline View transposed(View view) {
   std::swap(view.row_stride, view.col_stride);
   return view;
+}
+
+/// Whether every row is contiguous, and starts at a multiple of `bytes`.
+inline bool has_aligned_rows(const View& view, int bytes) {
+  const auto is_aligned = [&](int64_t stride) { return stride % (bytes / size_of(view.dtype)) == 0; };
+  return view.col_stride == 1 && reinterpret_cast<uintptr_t>(view.data) % bytes == 0 && is_aligned(view.row_stride) &&
+         is_aligned(view.block_stride) && std::ranges::all_of(view.batch_strides, is_aligned);
 }
 
 inline bool is_identity(const Epilogue& epilogue) {
@@ -71,6 +79,28 @@ BSGEMM_PORTABLE int clipped(int64_t start, int most, int64_t end) {
   const int64_t left = end - start;
   if (left <= 0) return 0;
   return left < most ? static_cast<int>(left) : most;
+}
+
+inline bool is_tileable_stride(int64_t stride) {
+  constexpr int64_t kLimit = int64_t{1} << 39;  // TMA's.
+  return stride >= 0 && stride < kLimit && stride % 8 == 0;
+}
+
+inline bool has_contiguous_lines(int64_t length, int64_t stride, int64_t lines, int64_t line_stride) {
+  return (length == 1 || stride == 1) && (lines == 1 || (line_stride != 0 && is_tileable_stride(line_stride)));
+}
+
+/// For a view that is_tileable(): whether its columns, not its rows, are contiguous.
+inline bool tiles_by_column(const View& view, int64_t rows, int64_t cols) {
+  return !has_contiguous_lines(cols, view.col_stride, rows, view.row_stride);
+}
+
+/// Whether the tensor-core kernels can read 16-bit rows x cols matrices, or blocks, in place: one stride is 1, and the
+/// base and every other stride are non-negative multiples of 16 bytes, nonzero but for a broadcast batch.
+inline bool is_tileable(const View& view, int64_t rows, int64_t cols) {
+  return is_16_bit_float(view.dtype) && reinterpret_cast<uintptr_t>(view.data) % 16 == 0 &&
+         (!tiles_by_column(view, rows, cols) || has_contiguous_lines(rows, view.row_stride, cols, view.col_stride)) &&
+         is_tileable_stride(view.block_stride) && std::ranges::all_of(view.batch_strides, is_tileable_stride);
 }
 
 }  // namespace bsgemm::cuda

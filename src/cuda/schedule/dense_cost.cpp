@@ -5,30 +5,23 @@
 #include <utility>
 
 #include "core/portable.h"
-#include "cuda/schedule/gpu.h"
 
 namespace bsgemm::schedule {
 namespace {
-
-constexpr double kLeastStepClocks = 260;    // A producer warp's bookkeeping and copies.
-constexpr double kTileClocks = 300;         // Between tiles,
-constexpr double kSubtileClocks = 250;      // and more for each box that a warp writes.
-constexpr double kPairClocks = 1000;        // Starting and ending as a cluster.
-constexpr double kClusterSumClocks = 1800;  // That, and adding up its parts.
-constexpr double kMerging = 1.286;          // CTAs read the same boxes in step, so L2 merges more requests than usual,
-constexpr double kMulticastShare = 1.3;     // and a pair saves less by sharing one.
 
 double partial_bytes(const DenseWork& work, int parts) {
   return 4.0 * parts * static_cast<double>(work.entries) * static_cast<double>(work.rows) *
          static_cast<double>(work.cols);
 }
 
-double total_clocks(const DenseWork& work, const DenseShape& shape, int parts, double step_clocks, int workers) {
-  const double tile = static_cast<double>(ceil_div(work.steps, parts)) * step_clocks + kTileClocks +
-                      kSubtileClocks * shape.cols / kBoxSide;
+double total_clocks(const DenseWork& work, const DenseShape& shape, int parts, double step_clocks, int workers,
+                    const GpuSpec& gpu) {
+  const double tile = static_cast<double>(ceil_div(work.steps, parts)) * step_clocks + gpu.gemm.tile_clocks +
+                      gpu.gemm.subtile_clocks * shape.cols / kBoxSide;
   const double product = tile * static_cast<double>(ceil_div(count_tiles(work, shape) * parts, workers));
-  return overlapped(product, work.operand_bytes / kMemoryBytesPerClock) + (shape.ranks - 1) * kPairClocks +
-         (parts > 1 ? adding_clocks(partial_bytes(work, parts)) : 0);
+  return overlapped(product, work.operand_bytes / gpu.memory_bytes_per_clock) +
+         (shape.ranks - 1) * gpu.gemm.pair_clocks +
+         (parts > 1 ? gpu.gemm.adding_clocks + partial_bytes(work, parts) / gpu.gemm.partial_bytes_per_clock : 0);
 }
 
 /// Tries the counts that fill the GPU once or nearly, and their halves.
@@ -49,35 +42,37 @@ int64_t count_tiles(const DenseWork& work, const DenseShape& shape) {
   return work.entries * ceil_div(work.rows, shape.rows()) * ceil_div(work.cols, shape.cols);
 }
 
-double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, int multiprocessors) {
+double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, const GpuSpec& gpu) {
   constexpr double kLineBytes = 2 * kBoxSide;
-  const int workers = multiprocessors / shape.ranks;
+  const int workers = gpu.multiprocessors / shape.ranks;
   const auto rows = static_cast<double>(std::min<int64_t>(int64_t{shape.row_groups} * kBoxSide, work.rows));
   const auto cols = static_cast<double>(std::min<int64_t>(shape.cols, work.cols));
   const auto busy = static_cast<double>(std::min<int64_t>(count_tiles(work, shape) * parts, workers));
-  const double read = busy * (shape.ranks * rows + (shape.ranks > 1 ? kMulticastShare : 1) * cols) * kLineBytes;
-  const double loading = std::max({read / (kL2BytesPerClock * kMerging),
-                                   (rows + cols) * kLineBytes / kMultiprocessorBytesPerClock, kLeastStepClocks});
-  return total_clocks(work, shape, parts, overlapped(2.0 * shape.row_groups * shape.cols, loading), workers);
+  const double read =
+      busy * (shape.ranks * rows + (shape.ranks > 1 ? gpu.gemm.multicast_share : 1) * cols) * kLineBytes;
+  const double loading =
+      std::max({read / (gpu.l2_bytes_per_clock * gpu.gemm.merging),
+                (rows + cols) * kLineBytes / gpu.multiprocessor_bytes_per_clock, gpu.gemm.least_step_clocks});
+  return total_clocks(work, shape, parts, overlapped(2.0 * shape.row_groups * shape.cols, loading), workers, gpu);
 }
 
-DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, int multiprocessors) {
-  return best_split(work, multiprocessors / shape.ranks / count_tiles(work, shape),
-                    [&](int parts) { return gemm_clocks(work, shape, parts, multiprocessors); });
+DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, const GpuSpec& gpu) {
+  return best_split(work, gpu.multiprocessors / shape.ranks / count_tiles(work, shape),
+                    [&](int parts) { return gemm_clocks(work, shape, parts, gpu); });
 }
 
-ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks, int multiprocessors) {
+ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks, const GpuSpec& gpu) {
   const int64_t tiles = count_tiles(work, shape);
-  const auto [parts, clocks] = best_split(work, multiprocessors / tiles, [&](int count) {
-    return total_clocks(work, shape, count, step_clocks, multiprocessors);
+  const auto [parts, clocks] = best_split(work, gpu.multiprocessors / tiles, [&](int count) {
+    return total_clocks(work, shape, count, step_clocks, gpu.multiprocessors, gpu);
   });
   // Each GPC has some multiprocessors left over, the more the larger a cluster is.
   constexpr std::array<std::pair<int, int>, 4> kRanksAndUnused = {{{8, 28}, {4, 12}, {3, 12}, {2, 0}}};
   for (const auto& [ranks, unused] : kRanksAndUnused) {
-    if (tiles * ranks > multiprocessors - unused || ranks > work.steps) continue;
+    if (tiles * ranks > gpu.multiprocessors - unused || ranks > work.steps) continue;
     DenseWork share = work;
     share.steps = ceil_div(work.steps, ranks);
-    if (total_clocks(share, shape, 1, step_clocks, multiprocessors) + kClusterSumClocks < clocks)
+    if (total_clocks(share, shape, 1, step_clocks, gpu.multiprocessors, gpu) + gpu.gemm.cluster_sum_clocks < clocks)
       return {.ranks = ranks};
   }
   return {.parts = parts};

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "cuda/schedule/gpu.h"
+
 namespace bsgemm::schedule {
 
 /// The side of the square boxes in which dense operands are loaded: a warpgroup's rows, and the depth of a step.
@@ -25,15 +27,15 @@ struct DenseWork {
 
 struct DenseSplit {
   int parts;
-  double clocks;  ///< Of an H100.
+  double clocks;
 };
 
 [[nodiscard]] int64_t count_tiles(const DenseWork& work, const DenseShape& shape);
 
-[[nodiscard]] double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, int multiprocessors);
+[[nodiscard]] double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, const GpuSpec& gpu);
 
 /// The parts take less memory than the operands.
-[[nodiscard]] DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, int multiprocessors);
+[[nodiscard]] DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, const GpuSpec& gpu);
 
 /// One of these is 1.
 struct ChainSplit {
@@ -43,6 +45,6 @@ struct ChainSplit {
 
 /// For a chain, whose tiles span the output's columns and whose steps each take `step_clocks`.
 [[nodiscard]] ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks,
-                                          int multiprocessors);
+                                          const GpuSpec& gpu);
 
 }  // namespace bsgemm::schedule

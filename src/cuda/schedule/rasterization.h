@@ -13,7 +13,7 @@ struct TilePosition {
   int32_t down, across;
 };
 
-/// Goes through bands of rows, a column at a time. The tiles that run together then form a patch that is roughly
+/// Goes through bands of rows, a column at a time. The tiles that run together then cover roughly a
 /// square, and share their operands in the L2 cache.
 template <typename Index>
 BSGEMM_PORTABLE TilePosition banded_tile(Index index, int32_t tiles_down, int32_t tiles_across,

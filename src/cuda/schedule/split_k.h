@@ -1,4 +1,4 @@
-// Shares the steps of a sum among its parts, as evenly as they go.
+// How a sum is split into parts, and how the parts are added up.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 
 namespace bsgemm::schedule {
 
+/// Shares the steps of a sum among its parts, as evenly as they go.
 class SplitK {
  public:
   SplitK() = default;
@@ -23,5 +24,15 @@ class SplitK {
  private:
   uint32_t fewest_ = 0, longer_ = 0;  ///< The first `longer_` parts take one more than the fewest.
 };
+
+/// Each warp that adds up parts has this many in flight,
+inline constexpr int kPartsAtOnce = 4;
+inline constexpr int kMostAddingWarps = 8;
+/// and each fragment of the result has this many warps.
+BSGEMM_PORTABLE constexpr int adding_warps(int parts) {
+  int warps = 1;
+  while (warps < kMostAddingWarps && warps * kPartsAtOnce * 2 <= parts) warps *= 2;
+  return warps;
+}
 
 }  // namespace bsgemm::schedule

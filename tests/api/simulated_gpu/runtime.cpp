@@ -8,10 +8,23 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "simulated_gpus.h"
+
 namespace api_test {
 namespace {
 
 std::atomic<int64_t> launch_count = 0;
+
+const bsgemm::schedule::GpuSpec& gpu() {
+  const char* name = std::getenv("BSGEMM_SIMULATED_GPU");  // NOLINT(concurrency-mt-unsafe)
+  const auto* found = std::ranges::find(simulated::kGpus, name == nullptr ? "H100" : name, &simulated::NamedGpu::name);
+  if (found == simulated::kGpus.end()) std::abort();
+  return found->spec;
+}
+
+cudaError_t check_shared_bytes(size_t bytes) {
+  return bytes <= static_cast<size_t>(gpu().shared_bytes) ? cudaSuccess : cudaErrorInvalidValue;
+}
 
 template <typename Value>
 cudaError_t give(Value* to, Value value) {
@@ -76,6 +89,7 @@ int64_t take_launch_count() { return launch_count.exchange(0); }
 
 using api_test::give;
 using api_test::give_handle;
+using api_test::gpu;
 
 // Any function that is missing here is the real runtime's, and fails.
 // NOLINTBEGIN(readability-named-parameter,readability-inconsistent-declaration-parameter-name)
@@ -84,9 +98,14 @@ cudaError_t cudaGetDeviceCount(int* count) { return give(count, 1); }
 cudaError_t cudaGetDevice(int* ordinal) { return give(ordinal, 0); }
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
-  return give(properties, {.name = "Simulated H100", .major = 9, .minor = 0, .multiProcessorCount = 132});
+  *properties = {
+      .name = "Simulated GPU", .major = gpu().compute_capability / 10, .minor = gpu().compute_capability % 10};
+  properties->multiProcessorCount = gpu().multiprocessors;
+  properties->sharedMemPerBlockOptin = gpu().shared_bytes;
+  properties->l2CacheSize = static_cast<int>(gpu().l2_bytes);
+  return cudaSuccess;
 }
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) { return give(value, 227 * 1024); }
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) { return give(value, gpu().shared_bytes); }
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
                                              cudaDriverEntryPointQueryResult*) {
   return give(function, api_test::driver_function(name));
@@ -120,12 +139,14 @@ cudaError_t cudaStreamQuery(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 
-cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
+cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int value) {
+  return api_test::check_shared_bytes(value);
+}
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   return give(attributes, {.numRegs = 255});
 }
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t*, const void*, void**) {
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void*, void**) {
   api_test::launch_count++;
-  return cudaSuccess;
+  return api_test::check_shared_bytes(config->dynamicSmemBytes);
 }
 // NOLINTEND(readability-named-parameter,readability-inconsistent-declaration-parameter-name)

@@ -1,5 +1,5 @@
-// Stands in for the CUDA runtime with one H100 whose memory is the host's, and whose kernels do nothing. The GPU back
-// end's host code can then be tested on any machine.
+// Stands in for the CUDA runtime with one GPU whose memory is the host's, and whose kernels do nothing. The GPU back
+// end's host code can then be tested on any machine. BSGEMM_SIMULATED_GPU names one in simulated_gpus.h; H100 if unset.
 #pragma once
 
 #include <cstdint>

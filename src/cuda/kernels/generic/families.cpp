@@ -2,16 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <numeric>
 #include <span>
 
 #include "core/hint.h"
-#include "cuda/kernels/generic/mma.h"
 #include "cuda/kernels/generic/params.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/runtime/launch.h"
-#include "cuda/runtime/tileable.h"
 #include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda::generic {
@@ -70,14 +67,9 @@ OperandOrder order_of(const Arithmetic& arithmetic, const Operand& operand) {
   }
   const bool terms_adjacent = is_column_major(view);
   const View lines = terms_adjacent ? transposed(view) : view;
-  const auto is_whole_vectors = [&](int64_t elements) {
-    return elements % (kWidestVectorBytes / size_of(view.dtype)) == 0;
-  };
-  const bool wide = !is_16_bit_float(view.dtype) && lines.col_stride == 1 &&
-                    reinterpret_cast<uintptr_t>(view.data) % kWidestVectorBytes == 0 &&
-                    is_whole_vectors(terms_adjacent ? operand.term_edges : operand.side_edges) &&
-                    is_whole_vectors(lines.row_stride) && is_whole_vectors(view.block_stride) &&
-                    std::ranges::all_of(view.batch_strides, is_whole_vectors);
+  const int64_t edges = terms_adjacent ? operand.term_edges : operand.side_edges;
+  const bool wide = !is_16_bit_float(view.dtype) && has_aligned_rows(lines, kWidestVectorBytes) &&
+                    edges % (kWidestVectorBytes / size_of(view.dtype)) == 0;
   return {view.col_stride, view.row_stride, terms_adjacent, wide};
 }
 

@@ -54,8 +54,7 @@ struct FmaPolicy {
     }
 
     /// Column by column, with neighbouring rows swapped. Storing whole vectors that way makes the compiler keep each
-    /// sum in the other register bank from its row of A, and a multiply-add that reads one bank twice takes twice as
-    /// long.
+    /// sum in the other register bank from its row of A, and a multiply-add that reads one bank twice is half as fast.
     __device__ __forceinline__ void store(Real* corner, int pitch) const {
 #pragma unroll
       for (int j = 0; j < Cols::kCount; j++) {

@@ -1,9 +1,9 @@
-// The dense kernels' epilogue: each warp writes its own 16 rows, and waits for no other.
+// How the dense kernels' epilogue meets memory: each warp writes its own 16 rows, and waits for no other.
 #pragma once
 
 #include <cstdint>
 
-#include "cuda/parts/activations.cuh"
+#include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/fragment_io.cuh"
 #include "cuda/parts/sm90/dense_params.h"
 #include "cuda/parts/sm90/pipeline.cuh"
@@ -206,20 +206,21 @@ class DenseEpilogue {
     const SubtileElements elements{
         {corner.entry, {corner.block, corner.row, corner.col}, target_.rows - corner.row, target_.cols - corner.col}};
     const Epilogue& epilogue = target_.epilogue;
-    if constexpr (kEpilogue) {
-      if (epilogue.bias.data != nullptr) elements.add(epilogue.bias, 1, subtile);
-      if (epilogue.preactivation.data != nullptr) {
-        store(target_.preactivation_boxes, epilogue.preactivation, corner, elements, subtile);
-      }
-      activate_all(epilogue.activation, epilogue.slope, target_.out.dtype, flat(subtile));
-      scale_all(alpha_, flat(subtile));
+    const auto finish = [&](bool is_output) BSGEMM_INLINED {
+      if (!is_output) return store(target_.preactivation_boxes, epilogue.preactivation, corner, elements, subtile);
       if (adds_from_buffers()) {
         add_from_buffer(subtile);
       } else if (beta_ != 0) {
         elements.add(epilogue.addend, beta_, subtile);
       }
+      store(target_.out_boxes, target_.out, corner, elements, subtile);
+    };
+    if constexpr (kEpilogue) {
+      const auto add_bias = [&]() BSGEMM_INLINED { elements.add(epilogue.bias, 1, subtile); };
+      run_epilogue(epilogue, target_.out, flat(subtile), [&] { return alpha_; }, add_bias, finish);
+    } else {
+      store(target_.out_boxes, target_.out, corner, elements, subtile);
     }
-    store(target_.out_boxes, target_.out, corner, elements, subtile);
   }
 
   __device__ void store(const SubtileMap& output, const View& view, const BoxCorner& corner,

@@ -31,8 +31,7 @@ struct SubtileMap {
   }
 };
 
-/// The views have at most one batch dimension, and their blocks may serve as another. The bias may lie along either
-/// side.
+/// The views have at most one batch dimension, and their blocks may serve as another. The bias may lie either way.
 struct DenseOutput {
   SubtileMap out_boxes, preactivation_boxes;
   int32_t rows, cols;

@@ -35,9 +35,9 @@ struct WarpRoles {
   template <typename Params>
   static void prepare_kernel(void (*kernel)(Params), size_t shared_bytes) {
     // The roles only trade the registers that the CTA starts with. With too few, the kernel would wait for ever.
-    const cudaFuncAttributes attributes = load_kernel(kernel, shared_bytes);
-    if (attributes.numRegs < kStartRegisters) {
-      fail(BSGEMM_INTERNAL_ERROR, "a Hopper kernel was compiled with only ", attributes.numRegs, " registers a thread");
+    const int registers = load_kernel(kernel, shared_bytes).registers;
+    if (registers < kStartRegisters) {
+      fail(BSGEMM_INTERNAL_ERROR, "a Hopper kernel was compiled with only ", registers, " registers a thread");
     }
   }
 };

@@ -41,8 +41,7 @@ struct Mbarrier {
 };
 
 /// Lets a warp arrive at the same barrier in each CTA of its cluster, with one instruction. An arrival at a CTA that
-/// has exited is a fault, and one can lag behind cluster_sync_relaxed(), so each CTA must also wait for its last
-/// phases.
+/// has exited is a fault, and one can lag behind cluster_sync_relaxed(), so each CTA must wait for its last phases.
 class ClusterMbarrier {
  public:
   __device__ ClusterMbarrier(Mbarrier first, int ctas) : arrives_(lane_index() < ctas) {

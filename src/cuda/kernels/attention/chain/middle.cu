@@ -1,5 +1,5 @@
 #include "cuda/kernels/attention/chain/middle.h"
-#include "cuda/parts/element_writer.cuh"
+#include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/vector.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"

@@ -1,4 +1,4 @@
-// Cuts a batch into slices of bounded size.
+// Cuts a batch into sub-batches of bounded size.
 #pragma once
 
 #include <algorithm>
@@ -11,11 +11,11 @@ namespace bsgemm::cuda {
 
 /// Some of a batch: `count` entries along one dimension, all of each dimension inside it, and one of each outside.
 struct SubBatch {
-  Batch batch;  ///< Of the slice itself.
+  Batch batch;  ///< Its own.
   int first_dimension = 0;
   int64_t first_entry = 0;  ///< In the whole batch.
 
-  /// A view of the whole batch, as one of the slice.
+  /// A view of the whole batch, as one of this part.
   [[nodiscard]] View of(const View& view, const Batch& whole) const {
     View sliced = view;
     sliced.data = static_cast<std::byte*>(view.data) + view.batch_offset(whole, first_entry) * size_of(view.dtype);
@@ -26,7 +26,7 @@ struct SubBatch {
   }
 };
 
-/// Calls `visit(slice)` for slices that cover the batch, each of at most `most_entries`, which is at least 1.
+/// Calls `visit(sub_batch)` for parts that cover the batch, each of at most `most_entries`, which is at least 1.
 template <typename Visit>
 void for_each_sub_batch(const Batch& whole, int64_t most_entries, Visit visit) {
   int cut = 0;

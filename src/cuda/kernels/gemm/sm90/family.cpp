@@ -90,7 +90,7 @@ class GemmFamily final : public DenseFamily {
     for (const Variant& variant : kVariants) {
       if (hinted.variant != nullptr && &variant != hinted.variant) continue;
       if (count_tiles(work, variant.shape) >= kMostItems / gpu_.multiprocessors) continue;
-      const schedule::DenseSplit split = best_gemm_split(work, variant.shape, gpu_.multiprocessors);
+      const schedule::DenseSplit split = best_gemm_split(work, variant.shape, gpu_);
       if (split.clocks >= best_split.clocks) continue;
       best = &variant;
       best_split = split;
@@ -113,7 +113,7 @@ class GemmFamily final : public DenseFamily {
   void launch(const DenseProduct& given, const Choice& choice, const Launch& launch) const override {
     first_launch_.prepare([] {
       prepare_gemm_kernels();
-      load_add_parts();
+      prepare_dense_reduce();
     });
     const DenseProduct dense = with_row_major_output(given);
     const Product& product = dense.product;
@@ -149,8 +149,8 @@ class GemmFamily final : public DenseFamily {
                             .bfloat = product.a.dtype == DType::kBF16};
     launch_gemm_kernel(variant.shape.cols, params, gpu_, launch.stream);
     if (!is_split) return;
-    launch_add_parts(parts.sums(launch.workspace, kept_part(product.batch), product.out, product.epilogue),
-                     launch.stream);
+    launch_dense_reduce(parts.sums(launch.workspace, kept_part(product.batch), product.out, product.epilogue),
+                        launch.stream);
   }
 
  private:

@@ -1,9 +1,12 @@
 // Estimates how long a set of groups takes, and into how many parts their sum is best split.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "cuda/kernels/sddmm/schedule/tables.h"
+#include "cuda/schedule/gpu.h"
 
 namespace bsgemm::schedule {
 
@@ -14,7 +17,15 @@ struct SddmmShape {
   [[nodiscard]] int most_tiles() const { return kGroupElements / (tile * tile); }
 };
 
-/// Enough about a set of groups to estimate its time for any number of rows, in clocks of an H100.
+struct SddmmVariant {
+  std::string_view name;
+  SddmmShape shape;
+};
+
+inline constexpr std::array<SddmmVariant, 5> kSddmmVariants = {
+    {{"16", {16, 64}}, {"16-narrow", {16, 32}}, {"32", {32, 64}}, {"32-narrow", {32, 32}}, {"64", {64, 64}}}};
+
+/// Enough about a set of groups to estimate its time for any number of rows, in clocks.
 struct SddmmCost {
   SddmmShape shape;
   int ctas = 1;  ///< 2 if the groups run in pairs. Their number is then even, and the last may be empty.
@@ -31,14 +42,14 @@ struct SddmmCost {
   [[nodiscard]] int64_t partial_bytes() const { return 4 * tiles * shape.tile * shape.tile; }
 
   /// For `entries` results that each sum `rows` rows, in `splits` parts.
-  [[nodiscard]] double clocks(int64_t rows, int64_t entries, int splits, int multiprocessors) const;
+  [[nodiscard]] double clocks(int64_t rows, int64_t entries, int splits, const GpuSpec& gpu) const;
 
   struct Split {
     int parts;
     double clocks;
   };
   /// The quickest whose partial sums take less memory than x and dy, which have `features` columns together.
-  [[nodiscard]] Split best_split(int64_t rows, int64_t entries, int64_t features, int multiprocessors) const;
+  [[nodiscard]] Split best_split(int64_t rows, int64_t entries, int64_t features, const GpuSpec& gpu) const;
 };
 
 }  // namespace bsgemm::schedule

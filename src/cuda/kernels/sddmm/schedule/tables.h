@@ -1,9 +1,8 @@
 // The tables that drive the SDDMM kernels, which compute backward_weights.
 //
-// A *group* is the subblocks of dW that one CTA holds in registers, each in a *tile*. The CTA streams the *chunks* of x
-// and dy that those subblocks need, a few rows at a time. A tile may be larger than the pattern's own subblocks, its
-// *subblocks*; it then computes absent subblocks too, and drops them. Groups 2i and 2i + 1 may run as a *pair*, which
-// reads the chunks that both need only once.
+// A *group* is the tiles of dW that one CTA holds in registers. The CTA streams the *chunks* of x and dy that they
+// need, a few rows at a time. A tile may be larger than a subblock; it then computes absent subblocks too, and drops
+// them. Groups 2i and 2i + 1 may run as a pair, which reads the chunks that both need only once.
 #pragma once
 
 #include <cstdint>

@@ -9,7 +9,6 @@
 #include <numeric>
 #include <utility>
 
-#include "cuda/schedule/gpu.h"
 #include "cuda/schedule/grouping.h"
 
 namespace bsgemm::schedule {
@@ -27,8 +26,8 @@ int64_t count_used_features(const SubblockGrid& subblocks) {
 }
 
 /// The chunks that a group loads, on average, from a band of dy chunks whose tiles lie in `x_chunks` chunks of x.
-double chunks_per_group(int width, int x_chunks, int64_t tiles, int tiles_per_crossing, int capacity, int ctas) {
-  const double band_share = ctas > 1 ? kPairShare / 2 : 0.7;  // Neighbouring groups read the band together.
+double chunks_per_group(int width, int x_chunks, int64_t tiles, int tiles_per_crossing, int capacity,
+                        double band_share) {
   constexpr double kCutChunk = 0.6;  // A cut in the middle of a chunk of x has both groups load it.
   const int across = width * tiles_per_crossing;
   const bool cuts_cleanly = tiles == int64_t{across} * x_chunks && capacity % across == 0;
@@ -113,9 +112,10 @@ std::vector<GroupCount> group_counts(const TileGrid& grid, const SddmmShape& sha
   return counts;
 }
 
-GroupCut::GroupCut(const TileGrid& grid, const SddmmShape& shape, GroupCount count)
+GroupCut::GroupCut(const TileGrid& grid, const SddmmShape& shape, GroupCount count, const GpuSpec& gpu)
     : grid_(grid),
       shape_(shape),
+      band_share_(count.ctas > 1 ? gpu.pair_share / 2 : 0.7),
       ctas_(count.ctas),
       chunk_shift_(std::countr_zero(static_cast<unsigned>(shape.chunk / shape.tile))),
       x_chunks_(chunk_of(grid.tiles.crosses) + 1),
@@ -167,7 +167,7 @@ void GroupCut::order_tiles(int capacity) {
       band.push_back(grouper.grow());
       held += tiles[band.back()];
       const double chunks = chunks_per_group(static_cast<int>(band.size()), grouper.united_size(), held,
-                                             1 << 2 * chunk_shift_, capacity, ctas_);
+                                             1 << 2 * chunk_shift_, capacity, band_share_);
       if (chunks < best) {
         best = chunks;
         width = band.size();

@@ -47,7 +47,7 @@ struct SddmmTables {
 /// The tiles in an order in which neighbours share chunks, and the places where it is cut into groups.
 class GroupCut {
  public:
-  GroupCut(const TileGrid& grid, const SddmmShape& shape, GroupCount count);
+  GroupCut(const TileGrid& grid, const SddmmShape& shape, GroupCount count, const GpuSpec& gpu);
 
   [[nodiscard]] const SddmmCost& cost() const { return cut_.cost; }
   [[nodiscard]] SddmmTables write_tables(int multiprocessors) const;
@@ -74,6 +74,7 @@ class GroupCut {
 
   const TileGrid& grid_;
   SddmmShape shape_;
+  double band_share_;  ///< What a group pays for a chunk of dy, which its neighbours read at the same time.
   int ctas_, chunk_shift_;
   int32_t x_chunks_, dy_chunks_;
   std::vector<Tile> order_;

@@ -1,4 +1,4 @@
-// Writes fragments of dW, for the SDDMM kernels and for the kernel that adds up their splits.
+// Writes fragments of dW, whose epilogue has a gate, but no bias or activation.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +34,7 @@ struct FragmentPlace {
   }
 
   [[nodiscard]] __device__ FragmentPlace of_lane(int lane) const {
-    return {__shfl_sync(kAllLanes, block, lane), __shfl_sync(kAllLanes, row, lane), __shfl_sync(kAllLanes, col, lane)};
+    return {shuffle(block, lane), shuffle(row, lane), shuffle(col, lane)};
   }
 };
 
@@ -193,6 +193,26 @@ class SddmmEpilogue {
   const SddmmOutput& target_;
   int32_t entry_;
   float alpha_, beta_;
+};
+
+/// For reduce_splits(), whose grid is fragments x batch entries. See launch_zero_fill() for why it waits first.
+struct FragmentSum {
+  using Turns = WarpTurns;
+  static constexpr bool kWaitsFirst = true;
+  int64_t stride;
+  int count;
+  FragmentPlace place;
+  const PartialSums* first;
+
+  __device__ FragmentSum(const SddmmOutput& target, int64_t fragment)
+      : stride(fragment_count(target)),
+        count(fragment < stride ? static_cast<int>(target.splits.value()) : 0),
+        place(FragmentPlace::find(target, fragment < stride ? fragment : 0)),
+        first(partial_sums(target, static_cast<int32_t>(blockIdx.y), 0, fragment)) {}
+
+  __device__ void write(const SddmmOutput& target, FloatFragment& values) const {
+    SddmmEpilogue(target, static_cast<int32_t>(blockIdx.y)).write(place, values);
+  }
 };
 
 }  // namespace bsgemm::cuda::sm90

@@ -2,7 +2,6 @@
 #include "cuda/kernels/sddmm/sm90/family.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <deque>
 
@@ -17,19 +16,13 @@ namespace bsgemm::cuda::sm90 {
 namespace {
 
 using schedule::FastDivmod;
+using schedule::kSddmmVariants;
 using schedule::SddmmCost;
+using schedule::SddmmVariant;
 
 constexpr std::string_view kFamily = "sddmm";
 constexpr int kMostStages = 16;
 constexpr int64_t kMostItems = int64_t{1} << 30;
-
-struct Variant {
-  std::string_view name;
-  schedule::SddmmShape shape;
-};
-
-constexpr std::array<Variant, 5> kVariants = {
-    {{"16", {16, 64}}, {"16-narrow", {16, 32}}, {"32", {32, 64}}, {"32-narrow", {32, 32}}, {"64", {64, 64}}}};
 
 struct Schedule {
   std::string_view variant;
@@ -37,22 +30,17 @@ struct Schedule {
   size_t heads, tiles, chunks, blocks;  ///< Among the plan's tables.
 };
 
-bool has_aligned_lines(const View& view, int bytes = 8) {
-  return view.col_stride == 1 && reinterpret_cast<uintptr_t>(view.data) % bytes == 0 &&
-         (view.row_stride | view.block_stride | view.batch_strides[0]) % (bytes / size_of(view.dtype)) == 0;
-}
-
 FragmentStore pick_store(const View& out, const View& addend) {
   if (out.dtype == DType::kF32) {
     const bool addend_matches =
         addend.data == nullptr ||
-        (addend.dtype == out.dtype && has_aligned_lines(addend) && addend.row_stride == out.row_stride &&
+        (addend.dtype == out.dtype && has_aligned_rows(addend, 8) && addend.row_stride == out.row_stride &&
          addend.block_stride == out.block_stride && addend.batch_strides[0] == out.batch_strides[0]);
-    return has_aligned_lines(out) && addend_matches ? FragmentStore::kFloatRows : FragmentStore::kElements;
+    return has_aligned_rows(out, 8) && addend_matches ? FragmentStore::kFloatRows : FragmentStore::kElements;
   }
   if (addend.data != nullptr) return FragmentStore::kElements;
-  if (has_aligned_lines(out)) return FragmentStore::kHalfRows;
-  return has_aligned_lines(transposed(out)) ? FragmentStore::kHalfColumns : FragmentStore::kElements;
+  if (has_aligned_rows(out, 8)) return FragmentStore::kHalfRows;
+  return has_aligned_rows(transposed(out), 8) ? FragmentStore::kHalfColumns : FragmentStore::kElements;
 }
 
 class SddmmFamily final : public SparseFamily {
@@ -76,8 +64,7 @@ class SddmmFamily final : public SparseFamily {
     for (size_t i = 0; i < schedules_.size(); i++) {
       const SddmmCost& cost = schedules_[i].cost;
       if (entries >= kMostItems / cost.groups) continue;
-      const auto [splits, clocks] =
-          cost.best_split(rows, entries, geometry_.rows + geometry_.cols, gpu_.multiprocessors);
+      const auto [splits, clocks] = cost.best_split(rows, entries, geometry_.rows + geometry_.cols, gpu_);
       if (clocks >= best) continue;
       best = clocks;
       choice = {{.family = kFamily,
@@ -136,7 +123,7 @@ class SddmmFamily final : public SparseFamily {
                    .block_cols = FastDivmod(geometry_.block_cols),
                    .packed = product.storage == Storage::kPacked,
                    .store = pick_store(product.out, product.epilogue.addend),
-                   .store_width = has_aligned_lines(product.out, 16) ? side_ / 16 : 1,
+                   .store_width = has_aligned_rows(product.out, 16) ? side_ / 16 : 1,
                    .out = product.out,
                    .gate = product.gate,
                    .epilogue = product.epilogue,
@@ -150,24 +137,26 @@ class SddmmFamily final : public SparseFamily {
   void build_schedules(const Layer& layer, TableBuilder& tables) {
     const schedule::SubblockGrid subblocks =
         cut_into_subblocks(layer.pattern, schedule::Axis::kColumns, schedule::Padding::kKept);
-    const auto suits = [&](const Variant& variant) { return variant.shape.tile == side_ || variant.shape.tile == 64; };
+    const auto suits = [&](const SddmmVariant& variant) {
+      return variant.shape.tile == side_ || variant.shape.tile == 64;
+    };
     const auto* hinted = std::ranges::find(
-        kVariants, hinted_variant(layer.kernel_hint, kFamily, ProductKind::kBackwardWeights), &Variant::name);
-    const bool forced = hinted != kVariants.end() && suits(*hinted);
+        kSddmmVariants, hinted_variant(layer.kernel_hint, kFamily, ProductKind::kBackwardWeights), &SddmmVariant::name);
+    const bool forced = hinted != kSddmmVariants.end() && suits(*hinted);
 
     std::deque<schedule::TileGrid> grids;
     std::vector<std::pair<std::string_view, schedule::GroupCut>> cuts;
-    for (const Variant& variant : kVariants) {
+    for (const SddmmVariant& variant : kSddmmVariants) {
       if (forced ? &variant != hinted : !suits(variant) || !schedule::is_promising(subblocks, variant.shape)) continue;
       if (grids.empty() || grids.back().tiles.side != variant.shape.tile) {
         grids.push_back(cover_with_tiles(subblocks, variant.shape.tile));
       }
       for (const schedule::GroupCount count : group_counts(grids.back(), variant.shape, gpu_.multiprocessors)) {
-        cuts.emplace_back(variant.name, schedule::GroupCut(grids.back(), variant.shape, count));
+        cuts.emplace_back(variant.name, schedule::GroupCut(grids.back(), variant.shape, count, gpu_));
       }
     }
     const auto clocks = [&](size_t i, int64_t rows) {
-      return cuts[i].second.cost().best_split(rows, 1, geometry_.rows + geometry_.cols, gpu_.multiprocessors).clocks;
+      return cuts[i].second.cost().best_split(rows, 1, geometry_.rows + geometry_.cols, gpu_).clocks;
     };
     const std::vector<size_t> kept = schedule::shortlist(cuts.size(), layer.batch_hint, layer.pattern.blocks(), clocks);
     schedules_.resize(kept.size());
@@ -208,6 +197,6 @@ std::unique_ptr<SparseFamily> make_sddmm(Preparation& preparation) {
   return std::make_unique<SddmmFamily>(preparation);
 }
 
-VariantNames sddmm_variants() { return names_of(kVariants); }
+VariantNames sddmm_variants() { return names_of(kSddmmVariants); }
 
 }  // namespace bsgemm::cuda::sm90

@@ -205,14 +205,17 @@ auto* kernel_for(int tile_side) {
 
 void prepare_sddmm_kernel(int tile_side) {
   Warps::prepare_kernel(kernel_for(tile_side), kSharedBytes);
-  prepare_sddmm_reduce();
+  load_kernel(reduce_splits<FragmentSum, SddmmOutput>);
 }
 
 void launch_sddmm_kernel(int tile_side, const SddmmParams& params, const Gpu& gpu, cudaStream_t stream) {
   const auto ctas = static_cast<unsigned>(params.ctas);
   const GridShape shape{std::min(params.items, gpu.multiprocessors / ctas * ctas), Warps::kThreads, kSharedBytes, ctas};
   launch_kernel(kernel_for(tile_side), shape, stream, params);
-  if (params.target.partials != nullptr) launch_sddmm_reduce(params.target, stream);
+  const SddmmOutput& target = params.target;
+  if (target.partials == nullptr) return;
+  launch_reduce<FragmentSum>(target, fragment_count(target), make_uint2(target.entries, 1),
+                             schedule::adding_warps(static_cast<int>(target.splits.value())), stream);
 }
 
 }  // namespace bsgemm::cuda::sm90

@@ -1,4 +1,4 @@
-// What the SDDMM kernels are launched with. schedule/group_tables.h explains the terms.
+// What the SDDMM kernels are launched with. schedule/tables.h explains the terms.
 #pragma once
 
 #include <cstdint>
@@ -9,9 +9,11 @@
 #include "cuda/schedule/fast_divmod.h"
 #include "cuda/schedule/split_k.h"
 
-namespace bsgemm::cuda::sm90 {
-
+namespace bsgemm::cuda {
 struct PartialSums;
+}
+
+namespace bsgemm::cuda::sm90 {
 
 /// How whole fragments of dW can be written. Those on the matrix's edge always go an element at a time.
 enum class FragmentStore : int32_t { kElements, kHalfRows, kHalfColumns, kFloatRows };
@@ -31,8 +33,7 @@ struct SddmmOutput {
   View out, gate;
   Epilogue epilogue;
 
-  /// With more than one split, the parts' sums go here, as [entry][split][fragment][256], and a second kernel adds
-  /// them.
+  /// With more than one split, the parts go here, as [entry][split][fragment], for a second kernel to add.
   PartialSums* partials;
   int32_t entries;
   schedule::FastDivmod splits;
@@ -63,9 +64,5 @@ void prepare_sddmm_kernel(int tile_side);
 
 /// `tile_side` is 16, 32 or 64. Also adds up the splits, if there are several.
 void launch_sddmm_kernel(int tile_side, const SddmmParams& params, const Gpu& gpu, cudaStream_t stream);
-
-/// The same two for the kernel that adds up the splits; the SDDMM kernels' call them.
-void prepare_sddmm_reduce();
-void launch_sddmm_reduce(const SddmmOutput& target, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda::sm90

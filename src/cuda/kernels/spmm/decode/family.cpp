@@ -66,14 +66,6 @@ int tile_rows_for(int64_t rows) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(rows, kShortestTile, kTallestTile))));
 }
 
-/// Whether every row of a 16-bit view is contiguous, and starts at a multiple of `elements` elements.
-bool has_aligned_rows(const View& view, int elements) {
-  const auto is_aligned = [&](int64_t stride) { return stride % elements == 0; };
-  return view.col_stride == 1 && reinterpret_cast<uintptr_t>(view.data) % (size_t{2} * elements) == 0 &&
-         is_aligned(view.row_stride) && is_aligned(view.block_stride) &&
-         std::ranges::all_of(view.batch_strides, is_aligned);
-}
-
 int32_t units(int64_t elements) { return static_cast<int32_t>(elements / kUnit); }
 
 /// Whether offsets within one batch entry fit 32 bits.
@@ -91,13 +83,13 @@ bool can_read_in_place(const Product& product, const Pattern& pattern, int64_t d
   const bool reaches_weights = product.storage == Storage::kDense
                                    ? is_within_reach(w, 0, geometry.rows, geometry.cols)
                                    : is_within_reach(w, pattern.blocks(), geometry.block_rows, geometry.block_cols);
-  return reaches_weights && (has_aligned_rows(w, kUnit) || has_aligned_rows(transposed(w), kUnit)) &&
-         is_within_reach(product.a, 0, kTallestTile, depth) && has_aligned_rows(product.a, kUnit);
+  return reaches_weights && (has_aligned_rows(w, 2 * kUnit) || has_aligned_rows(transposed(w), 2 * kUnit)) &&
+         is_within_reach(product.a, 0, kTallestTile, depth) && has_aligned_rows(product.a, 2 * kUnit);
 }
 
 bool has_plain_output(const Product& product, int64_t features) {
   return is_identity(product.epilogue) && product.out.dtype == product.a.dtype && features % kQuad == 0 &&
-         has_aligned_rows(product.out, kQuad);
+         has_aligned_rows(product.out, 2 * kQuad);
 }
 
 class DecodeFamily final : public SparseFamily {
@@ -168,8 +160,8 @@ class DecodeFamily final : public SparseFamily {
   /// It takes more than one tile of rows only if it is asked for by name.
   [[nodiscard]] int64_t most_rows(const Product& product) const {
     if (find_hint(hint_, kFamily, product.kind)) return kMostGridExtent * kTallestTile;
-    const bool has_panel = gpu_.runs_sm90a && product.storage == Storage::kPacked && product.gate.data == nullptr;
-    return has_panel && direction_of(product).side == 16 ? kMostRowsOfSmallSubblocks : kTallestTile;
+    const bool has_spmm = gpu_.runs_sm90a && product.storage == Storage::kPacked && product.gate.data == nullptr;
+    return has_spmm && direction_of(product).side == 16 ? kMostRowsOfSmallSubblocks : kTallestTile;
   }
 
   /// Its side is 0 if the family cannot run it.

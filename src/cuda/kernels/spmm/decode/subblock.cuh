@@ -1,5 +1,4 @@
-// A square subblock of weights and the activations that it multiplies, loaded from global memory straight into
-// registers.
+// A subblock of weights and the activations that it multiplies, loaded from global memory straight into registers.
 //
 // A lane loads a quarter of a line at once, which is more neighbours than mma.sync expects it to hold. That only
 // reorders the sum, and does so alike in both operands.

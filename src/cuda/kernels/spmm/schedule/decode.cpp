@@ -77,7 +77,7 @@ void use_spare_warps(std::span<Part> parts, int32_t warps) {
   for (; warps > 0; warps--) std::ranges::max_element(parts, is_lighter)->warps++;
 }
 
-/// The packing with about the least quota that needs no more CTAs than the crew has.
+/// The packing with about the least quota that needs no more CTAs than run at once.
 Packing pack_tightly(const std::vector<Column>& columns, int32_t quota, const ResidentGrid& grid, bool may_split) {
   Packing packing = pack(columns, quota, grid.warps, may_split);
   while (std::ssize(packing.ends) > grid.ctas) {

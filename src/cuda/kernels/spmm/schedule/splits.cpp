@@ -10,41 +10,34 @@
 namespace bsgemm::schedule {
 namespace {
 
-// Fitted with the CTA tiles' costs.
-constexpr double kUncutClocks = 1500;           // What a tile costs, however little it sums.
-constexpr double kPartialStoreClocks = 280;     // What fp32 results add to that, for each warpgroup.
-constexpr double kAddingClocks = 6000;          // The second kernel,
-constexpr double kPartialBytesPerClock = 1130;  // and the writing and reading of the parts.
-
-double split_clocks(const SpmmCost& cost, int32_t col_tile, int32_t parts) {
-  const double stores = kPartialStoreClocks * cost.shape.row_groups * cost.shape.strips;
-  return (cost.col_tile_clocks[col_tile] - kUncutClocks) / parts + kUncutClocks + stores;
+double split_clocks(const SpmmCost& cost, int32_t col_tile, int32_t parts, const GpuSpec& gpu) {
+  const double stores = gpu.spmm.partial_store_clocks * cost.shape.row_groups * cost.shape.strips;
+  return (cost.col_tile_clocks[col_tile] - gpu.spmm.uncut_clocks) / parts + gpu.spmm.uncut_clocks + stores;
 }
 
 /// One more part at a time, for the column tile whose splits are longest.
-std::vector<int32_t> count_parts(std::span<const TileHead> heads, const SpmmCost& cost, int32_t wanted) {
+std::vector<int32_t> count_parts(std::span<const TileHead> heads, const SpmmCost& cost, int32_t wanted,
+                                 const GpuSpec& gpu) {
   std::vector<int32_t> parts(cost.col_tiles(), 1);
   std::priority_queue<std::pair<double, int32_t>> longest;
   for (int32_t col_tile = 0; col_tile < cost.col_tiles(); col_tile++)
-    longest.emplace(split_clocks(cost, col_tile, 1), col_tile);
+    longest.emplace(split_clocks(cost, col_tile, 1, gpu), col_tile);
   for (int32_t count = cost.col_tiles(); count < wanted; count++) {
     const int32_t col_tile = longest.top().second;
     if (2 * (parts[col_tile] + 1) > heads[static_cast<size_t>(col_tile) * cost.shape.ranks].steps) break;
     longest.pop();
-    longest.emplace(split_clocks(cost, col_tile, ++parts[col_tile]), col_tile);
+    longest.emplace(split_clocks(cost, col_tile, ++parts[col_tile], gpu), col_tile);
   }
   return parts;
 }
 
 }  // namespace
 
-double split_adding_clocks(double partial_bytes) { return kAddingClocks + partial_bytes / kPartialBytesPerClock; }
-
 std::optional<SplitTiles> cut_into_splits(std::span<const TileHead> heads, const SpmmCost& cost, int64_t features,
-                                          int32_t wanted) {
+                                          int32_t wanted, const GpuSpec& gpu) {
   const size_t ranks = cost.shape.ranks;
   if (cost.col_tiles() >= wanted) return std::nullopt;
-  const std::vector<int32_t> parts = count_parts(heads, cost, wanted);
+  const std::vector<int32_t> parts = count_parts(heads, cost, wanted, gpu);
   if (parts.front() == 1) return std::nullopt;
 
   SplitTiles cut{.first_partials = std::vector<int32_t>(ceil_div(features, kSliceWidth) + 1),
@@ -72,7 +65,7 @@ std::optional<SplitTiles> cut_into_splits(std::span<const TileHead> heads, const
 
   std::vector<int32_t> order(cost.col_tiles());
   std::iota(order.begin(), order.end(), 0);
-  const auto clocks = [&](int32_t col_tile) { return split_clocks(cost, col_tile, parts[col_tile]); };
+  const auto clocks = [&](int32_t col_tile) { return split_clocks(cost, col_tile, parts[col_tile], gpu); };
   std::ranges::sort(order, {}, [&](int32_t col_tile) { return std::pair(-clocks(col_tile), col_tile); });
   for (const int32_t col_tile : order) {
     const SplitK steps(heads[col_tile * ranks].steps, parts[col_tile]);

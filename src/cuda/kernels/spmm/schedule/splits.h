@@ -20,11 +20,8 @@ struct SplitTiles {
   SpmmCost cost;
 };
 
-/// What splits cost beyond their SpmmCost.
-double split_adding_clocks(double partial_bytes);
-
 /// At most `wanted` column tiles of splits, as even as they can be. Nothing if no CTA tile is worth cutting.
 std::optional<SplitTiles> cut_into_splits(std::span<const TileHead> heads, const SpmmCost& cost, int64_t features,
-                                          int32_t wanted);
+                                          int32_t wanted, const GpuSpec& gpu);
 
 }  // namespace bsgemm::schedule

@@ -12,7 +12,7 @@ constexpr int kMostRanks = 2;
 /// What one chunk of the activations meets in a column tile, and where it is loaded.
 struct ChunkUse {
   std::array<int, kMostRanks> subblocks{};
-  std::array<uint32_t, kMostRanks> depths{};  ///< A byte for each strip, with a bit for each slice that it MMA ops.
+  std::array<uint32_t, kMostRanks> depths{};  ///< A byte for each strip, with a bit for each slice that it multiplies.
   int32_t step = 0;
   int place = 0;  ///< In the step of the CTA tile in hand.
 };
@@ -27,7 +27,7 @@ struct StepLoad {
 struct OpenStep {
   size_t first_word = 0;
   uint32_t chunks = 0, subblocks = 0;
-  std::array<uint32_t, kSpmmWarpgroups> depths_used{};  ///< For each strip, bit `4 * slot + slice`.
+  std::array<uint32_t, kSpmmWarpgroups> depths_used{};  ///< For each strip, bit `4 * place + slice`.
 };
 
 /// The set bits of each byte's low half.
@@ -174,7 +174,7 @@ class StepWriter {
     tables_.words.resize(words + subblocks_at(grid_.side, shape_.strips));
   }
 
-  /// Chunks that both CTAs need take the last slots, since a multicast writes to the same place in each. The two take
+  /// Chunks that both CTAs need take the last places, since a multicast writes to the same place in each. The two take
   /// turns to load them.
   void place_chunks(std::span<const int32_t> chunks, int rank) {
     int turn = 0;

@@ -1,4 +1,4 @@
-// Gathers a pattern's columns into the SpMM kernel's strips: see cta_tile_tables.h.
+// Gathers a pattern's columns into the SpMM kernel's strips: see tables.h.
 #pragma once
 
 #include <vector>

@@ -2,9 +2,8 @@
 //
 // A *strip* is 64 output features: any four 16-wide columns, two 32-wide columns or one 64-wide column. One warpgroup
 // computes a strip for 128 rows. A *CTA tile* is the strips of one CTA, and a *column tile* the CTA tiles of one
-// cluster. A column tile walks the summed dimension in *steps*. Each takes as much of a ring of shared memory as it
-// needs. That room ends with its *chunks*, 64 features of the activations each, and starts with the subblocks of W that
-// meet them. One more step follows, which loads nothing: see ResultRoom.
+// cluster. The main loop walks the summed dimension in k-steps, each of which takes as much of a ring of shared memory
+// as it needs: first subblocks of W, then the *chunks* that they meet, 64 features of the activations each.
 #pragma once
 
 #include <cstdint>
@@ -29,12 +28,11 @@ inline constexpr int kResultBytes = kChunkBytes / 2;  ///< For each warpgroup, w
 inline constexpr int kStepsInFlight = 8;
 inline constexpr int kStepChunks = 3;
 
-/// The shared memory that a tile's results leave through. A step of their own costs each tile some time, but between
-/// those steps the ring has more room for loads. Splits need none.
+/// The shared memory that a tile's results leave through. A step of their own, which loads nothing, costs each tile
+/// some time, but between those steps the ring has more room for loads. Splits need none.
 enum class ResultRoom : int32_t { kAfterRing, kOwnStep, kNone };
 
-/// The most subblocks in a step: 16 x 16 subblocks are described two to a producer lane, and larger ones copied by a
-/// lane each.
+/// The most subblocks in a step: a producer lane describes two of 16 x 16, or copies one larger.
 BSGEMM_PORTABLE constexpr int most_step_subblocks(int side) { return side == 16 ? 64 : 24; }
 
 /// A 16 x 16 subblock is its offset in contiguous packed weights, in units of 8 elements. A larger subblock is its
@@ -42,8 +40,8 @@ BSGEMM_PORTABLE constexpr int most_step_subblocks(int side) { return side == 16 
 /// in subblocks.
 BSGEMM_PORTABLE constexpr int words_per_subblock(int side) { return side == 16 ? 1 : 2; }
 
-/// A column's part in one multiply of its strip, in 16 bits. A strip *MMA ops* each depth at which any of its columns
-/// has a subblock, and the others multiply by zeros there.
+/// A column's part in one multiply of its strip, in 16 bits. A strip has an *MMA op* for each depth at which any of its
+/// columns has a subblock, and the others multiply by zeros there.
 namespace mma_op {
 inline constexpr uint32_t kSlice = 0x3;        ///< The depth in the chunk, in slices.
 inline constexpr uint32_t kChunk = 0xC;        ///< The chunk's place in the step.

@@ -20,8 +20,7 @@ struct LaunchTiles {
   int32_t row_tiles = 0;
   int32_t workers = 0;  ///< At most one for each tile.
   int32_t band = 0;     ///< The row tiles whose activations should be in L2 together.
-  /// Whether workers are single CTAs. Neighbours should then have the same column tile, since L2 merges their loads of
-  /// W.
+  /// Whether workers are single CTAs. Neighbours should then share a column tile, as L2 merges their loads of W.
   bool neighbours_share = false;
   double least_gain = 1;  ///< How much sooner a table of all tiles must finish than the formula, to be used.
 };

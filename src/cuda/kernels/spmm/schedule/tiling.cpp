@@ -6,30 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "cuda/schedule/gpu.h"
-
 namespace bsgemm::schedule {
 namespace {
-
-// Fitted to timings of every variant over blocks, densities and shapes, so that the choice among them loses least.
-constexpr double kStepClocks = 320;          // A warpgroup's waits and bookkeeping in a step,
-constexpr double kGatherClocks = 55;         // more if it gathers its subblocks in registers,
-constexpr double kLoaderStepClocks = 290;    // and the producer warps'.
-constexpr double kSubblockClocks = 38;       // Issuing the copy of a subblock.
-constexpr double kLoadClocks = 1700;         // From a step's release until its room is full again,
-constexpr double kPairLoadClocks = 700;      // and what waiting for the other CTA of a pair adds.
-constexpr double kHeldShare = 0.65;          // Of a step's multiplies, for which it also keeps its room.
-constexpr double kTileClocks = 700;          // Between tiles,
-constexpr double kResultStepClocks = 1000;   // more if the results have a step of their own,
-constexpr double kResultClocks = 100;        // more for each warpgroup's result,
-constexpr double kExtraBoxClocks = 550;      // and more again for each further box of it.
-constexpr double kResultWriteClocks = 1000;  // A result's way to memory, which is the limit for nearly empty tiles.
-constexpr double kWeightShare = 0.8;         // L2 merges some of the requests of CTAs that read the same weights.
-constexpr double kWriteShare = 1.8;          // What a written byte costs L2, in bytes read.
-constexpr double kScatteredWriteCols = 25;   // Memory takes a tile's rows as if they were this much longer.
-constexpr double kPairStartClocks = 1250;    // Starting and ending as a cluster.
-constexpr double kTallTileSlowdown = 1.2;    // Once a few tall tiles' activations no longer stay in L2.
-constexpr double kUnpairedSlowdown = 1.06;   // Lone CTAs land unevenly over the GPU, wherever the last grid ends first.
 
 /// The strips of each CTA tile, and the chunks that it needs.
 struct CtaTiles {
@@ -55,7 +33,7 @@ CtaLoad load_of(const Strips& strips, const CtaTiles& cta_tiles, int32_t cta_til
 
 /// If L2 kept up.
 double tile_clocks(const CtaLoad& load, int col_tile_chunks, int side, int box_width, const SpmmShape& shape,
-                   ResultRoom room) {
+                   ResultRoom room, const GpuSpec& gpu) {
   const double chunk_bytes = static_cast<double>(kChunkBytes) * shape.row_groups;
   const double weight_bytes = 2 * load.subblocks * side * side;
   // A pair's steps end when either CTA's is full, so each passes over some of the other's chunks.
@@ -68,28 +46,33 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, int side, int box_w
   const double in_flight = std::clamp<double>(shape.ring_bytes(room) / step_bytes - 0.5, 3, kStepsInFlight);
 
   const double tensor_cores = load.mma_ops * mma_op_clocks(side) * shape.row_groups;
-  const double step_clocks = kStepClocks + (side < kStripWidth ? kGatherClocks : 0);
+  const double step_clocks = gpu.spmm.step_clocks + (side < kStripWidth ? gpu.spmm.gather_clocks : 0);
   const double one_warpgroup = load.most_mma_ops * mma_op_clocks(side) + steps * step_clocks;
-  const double issuing = load.subblocks * kSubblockClocks;
-  const double ring =
-      (steps * (kLoadClocks + (shape.ctas() - 1) * kPairLoadClocks) + issuing + kHeldShare * tensor_cores) / in_flight;
-  const double loaders = steps * kLoaderStepClocks + issuing / 4;
-  const double summing = overlapped(overlapped(std::max(tensor_cores, one_warpgroup), ring), loaders);
+  const double issuing = load.subblocks * gpu.spmm.subblock_clocks;
+  const double ring = (steps * (gpu.spmm.load_clocks + (shape.ctas() - 1) * gpu.spmm.pair_load_clocks) + issuing +
+                       gpu.spmm.held_share * tensor_cores) /
+                      in_flight;
+  const double producers = steps * gpu.spmm.producer_step_clocks + issuing / 4;
+  const double summing = overlapped(overlapped(std::max(tensor_cores, one_warpgroup), ring), producers);
 
   const int extra_boxes = kStripWidth / box_width - 1;
-  const double results = shape.row_groups * shape.strips * (kResultClocks + extra_boxes * kExtraBoxClocks);
-  const double between_tiles = kTileClocks + results + (room == ResultRoom::kOwnStep ? kResultStepClocks : 0);
-  return overlapped(summing + between_tiles, load.strips * shape.row_groups * kResultWriteClocks);
+  const double results =
+      shape.row_groups * shape.strips * (gpu.spmm.result_clocks + extra_boxes * gpu.spmm.extra_box_clocks);
+  const double between_tiles =
+      gpu.spmm.tile_clocks + results + (room == ResultRoom::kOwnStep ? gpu.spmm.result_step_clocks : 0);
+  return overlapped(summing + between_tiles, load.strips * shape.row_groups * gpu.spmm.result_write_clocks);
 }
 
-ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int side, const SpmmShape& shape) {
+ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int side, const SpmmShape& shape,
+                        const GpuSpec& gpu) {
   const Groups col_tiles = group_by_overlap(cta_tiles.chunks, shape.ranks);
   const Footprints col_tile_chunks = unite_groups(cta_tiles.chunks, col_tiles);
   ColTiles formed{{shape.strips, {}}, {.shape = shape}};
   SpmmCost& cost = formed.cost;
   const double chunk_bytes = 2.0 * kChunkWidth * shape.rows();
-  const bool spills_l2 = shape.row_groups > 1 && int64_t{strips.chunks.positions()} * kChunkBytes * 8 > kL2ShareBytes;
-  cost.slowdown = (spills_l2 ? kTallTileSlowdown : 1) * (shape.ctas() == 1 ? kUnpairedSlowdown : 1);
+  const bool spills_l2 =
+      shape.row_groups > 1 && int64_t{strips.chunks.positions()} * kChunkBytes * 8 > gpu.l2_share_bytes();
+  cost.slowdown = (spills_l2 ? gpu.spmm.tall_tile_slowdown : 1) * (shape.ctas() == 1 ? gpu.spmm.unpaired_slowdown : 1);
 
   std::vector<double> clocks(col_tiles.count()), with_result_step(col_tiles.count());
   double all_chunks = 0;
@@ -99,8 +82,8 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int sid
       if (cta_tile < 0) continue;
       const CtaLoad load = load_of(strips, cta_tiles, cta_tile);
       const auto estimate = [&](double& longest, ResultRoom room) {
-        longest =
-            std::max(longest, tile_clocks(load, col_tile_chunks.size(col_tile), side, strips.box_width, shape, room));
+        longest = std::max(longest,
+                           tile_clocks(load, col_tile_chunks.size(col_tile), side, strips.box_width, shape, room, gpu));
       };
       estimate(clocks[col_tile], ResultRoom::kAfterRing);
       estimate(with_result_step[col_tile], ResultRoom::kOwnStep);
@@ -108,7 +91,7 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int sid
       cost.weight_bytes += 2 * load.subblocks * side * side;
     }
     const double shared = chunks - col_tile_chunks.size(col_tile);
-    cost.row_tile_bytes += (chunks - (2 - kPairShare) * shared) * chunk_bytes;
+    cost.row_tile_bytes += (chunks - (2 - gpu.pair_share) * shared) * chunk_bytes;
     all_chunks += chunks;
   }
   const auto total = [](const std::vector<double>& each) { return std::accumulate(each.begin(), each.end(), 0.0); };
@@ -117,12 +100,12 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int sid
     clocks = std::move(with_result_step);
   }
   cost.row_tile_clocks = total(clocks);
-  const double weight_share = shape.ctas() == 1 ? kWeightShare : 1;
+  const double weight_share = shape.ctas() == 1 ? gpu.spmm.weight_share : 1;
   const double output_bytes = strips.columns.count() * chunk_bytes;
   cost.row_tile_bytes +=
-      cost.weight_bytes * (shape.row_ranks > 1 ? kPairShare : weight_share) + output_bytes * kWriteShare;
+      cost.weight_bytes * (shape.row_ranks > 1 ? gpu.pair_share : weight_share) + output_bytes * gpu.spmm.write_share;
   const double input_bytes = std::min<double>(all_chunks, strips.chunks.positions()) * chunk_bytes;
-  cost.row_tile_memory_bytes = input_bytes + output_bytes * (1 + kScatteredWriteCols / shape.cols());
+  cost.row_tile_memory_bytes = input_bytes + output_bytes * (1 + gpu.spmm.scattered_write_cols / shape.cols());
 
   std::vector<int32_t> order(col_tiles.count());
   std::iota(order.begin(), order.end(), 0);
@@ -139,7 +122,8 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int sid
 
 }  // namespace
 
-std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<const SpmmShape> shapes) {
+std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<const SpmmShape> shapes,
+                                     const GpuSpec& gpu) {
   std::array<std::optional<CtaTiles>, kSpmmWarpgroups> by_strips;
   std::vector<ColTiles> formed;
   for (const SpmmShape& shape : shapes) {
@@ -148,32 +132,32 @@ std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<c
       const Groups groups = group_by_overlap(strips.chunks, shape.strips);
       cta_tiles = {groups, unite_groups(strips.chunks, groups)};
     }
-    formed.push_back(form_col_tiles(strips, *cta_tiles, side, shape));
+    formed.push_back(form_col_tiles(strips, *cta_tiles, side, shape, gpu));
   }
   return formed;
 }
 
-double SpmmCost::clocks(int64_t row_tiles, int multiprocessors) const {
+double SpmmCost::clocks(int64_t row_tiles, const GpuSpec& gpu) const {
   constexpr int64_t kRoundsLookedAt = 8;
-  const int64_t workers = multiprocessors / shape.ctas();
+  const int64_t workers = gpu.multiprocessors / shape.ctas();
   const auto tiles = static_cast<double>(row_tiles);
   double busiest = row_tile_clocks * tiles / static_cast<double>(workers);
   // Of the heaviest r * workers + 1 tiles, some worker has r + 1.
   for (int64_t round = 0; round < kRoundsLookedAt && round * workers < row_tiles * col_tiles(); round++) {
     busiest = std::max(busiest, static_cast<double>(round + 1) * col_tile_clocks[round * workers / row_tiles]);
   }
-  const double l2 = row_tile_bytes * tiles / kL2BytesPerClock;
-  const double memory = (row_tile_memory_bytes * tiles + weight_bytes) / kMemoryBytesPerClock;
-  return slowdown * overlapped(overlapped(busiest, l2), memory) + (shape.ctas() - 1) * kPairStartClocks;
+  const double l2 = row_tile_bytes * tiles / gpu.l2_bytes_per_clock;
+  const double memory = (row_tile_memory_bytes * tiles + weight_bytes) / gpu.memory_bytes_per_clock;
+  return slowdown * overlapped(overlapped(busiest, l2), memory) + (shape.ctas() - 1) * gpu.spmm.pair_start_clocks;
 }
 
-TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths lengths, int multiprocessors) {
+TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths lengths, const GpuSpec& gpu) {
   // The shortest band reads the activations at an even pace. Weights too large for L2 come from memory again for each
   // band, and then bands should be as tall as L2 allows; a table, which has no bands, must win by more.
   const SpmmShape& shape = cost.shape;
   // A pair's tile is twice as tall, so it can afford to read somewhat larger weights again.
-  const bool weights_stay = cost.weight_bytes <= kL2ShareBytes * (shape.row_ranks > 1 ? 2.25 : 1.125);
-  const int64_t tallest = round_up(1 + kL2ShareBytes / (2 * lengths.input * shape.rows()), 2);
+  const bool weights_stay = cost.weight_bytes <= gpu.l2_share_bytes() * (shape.row_ranks > 1 ? 2.25 : 1.125);
+  const int64_t tallest = round_up(1 + gpu.l2_share_bytes() / (2 * lengths.input * shape.rows()), 2);
   int64_t band = weights_stay ? 2 / shape.row_ranks : tallest;
   // If output rows do not start on sectors of 32 bytes, column tiles share sectors, and should write them before they
   // leave L2. That is worth reading the weights again for, up to twice the output's bytes.
@@ -183,7 +167,7 @@ TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths
   const double least_gain = shape.row_ranks > 1 ? 1.05 : 0.99;
   return TileScheduler({.col_tile_clocks = cost.col_tile_clocks,
                         .row_tiles = row_tiles,
-                        .workers = std::min(multiprocessors / shape.ctas(), cost.col_tiles() * row_tiles),
+                        .workers = std::min(gpu.multiprocessors / shape.ctas(), cost.col_tiles() * row_tiles),
                         .band = static_cast<int32_t>(std::min<int64_t>(band, row_tiles)),
                         .neighbours_share = shape.ctas() == 1,
                         .least_gain = weights_stay ? least_gain : 1.15});

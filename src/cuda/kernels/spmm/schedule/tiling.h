@@ -7,6 +7,7 @@
 
 #include "cuda/kernels/spmm/schedule/strips.h"
 #include "cuda/kernels/spmm/schedule/tile_scheduler.h"
+#include "cuda/schedule/gpu.h"
 #include "cuda/schedule/grouping.h"
 
 namespace bsgemm::schedule {
@@ -32,7 +33,7 @@ struct SpmmShape {
   [[nodiscard]] int cols() const { return strips * ranks * kStripWidth; }
 };
 
-/// Enough about an arrangement to estimate its time for any number of rows, in clocks of an H100.
+/// Enough about an arrangement to estimate its time for any number of rows, in clocks.
 struct SpmmCost {
   SpmmShape shape;
   ResultRoom result_room = ResultRoom::kAfterRing;
@@ -44,22 +45,22 @@ struct SpmmCost {
   double slowdown = 1;
 
   [[nodiscard]] int32_t col_tiles() const { return static_cast<int32_t>(col_tile_clocks.size()); }
-  [[nodiscard]] double clocks(int64_t row_tiles, int multiprocessors) const;
+  [[nodiscard]] double clocks(int64_t row_tiles, const GpuSpec& gpu) const;
 };
 
 struct ColTiles {
-  Groups strips;  ///< A group for each CTA tile, column tile by column tile from the heaviest column tile. A column
-                  ///< tile's last CTA tile may be empty.
+  Groups strips;  ///< Of each CTA tile, from the heaviest column tile's on. A pair's second may be empty.
   SpmmCost cost;
 };
 
 /// One arrangement for each shape.
-std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<const SpmmShape> shapes);
+std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<const SpmmShape> shapes,
+                                     const GpuSpec& gpu);
 
 struct RowLengths {
   int64_t input, output;
 };
 
-TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths lengths, int multiprocessors);
+TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths lengths, const GpuSpec& gpu);
 
 }  // namespace bsgemm::schedule

@@ -1,10 +1,10 @@
-// The SpMM kernel's epilogue. A warp holds 16 output features, as its fragments' rows, by 128 of the output's rows.
+// How the SpMM kernel's epilogue meets memory. A warp holds 16 output features, as its fragments' rows, by 128 rows.
 #pragma once
 
 #include <cstdint>
 
 #include "cuda/kernels/spmm/sm90/shared_storage.cuh"
-#include "cuda/parts/activations.cuh"
+#include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/fragment_io.cuh"
 #include "cuda/parts/split_k.cuh"
 #include "cuda/ptx/sm90/tma.cuh"
@@ -57,16 +57,13 @@ class SpmmEpilogue {
       return;
     }
     const Epilogue& epilogue = params_.epilogue;
-    if (epilogue.bias.data != nullptr) {
+    const auto add_bias = [&]() BSGEMM_INLINED {
       const float bias[] = {from_bits(bias_bits_[0], epilogue.bias.dtype),
                             from_bits(bias_bits_[1], epilogue.bias.dtype)};
 #pragma unroll
       for (int i = 0; i < kWarpFragments * 8; i++) acc[i] += bias[i / 2 % 2];
-    }
-    // One pass for the pre-activation, if it is wanted, and one for the output.
-#pragma unroll 1
-    for (bool is_output = epilogue.preactivation.data == nullptr;; is_output = true) {
-      if (is_output) activate_and_scale(acc);
+    };
+    const auto store = [&](bool is_output) BSGEMM_INLINED {
       const float beta = is_output ? read_beta<float>(epilogue) : 0;
       const View& view = is_output ? params_.out : epilogue.preactivation;
       if (params_.boxed_output) {
@@ -79,8 +76,8 @@ class SpmmEpilogue {
       } else {
         store_elements(view, acc, beta);
       }
-      if (is_output) return;
-    }
+    };
+    run_epilogue<true>(epilogue, params_.out, acc, [&] { return epilogue.alpha.read<float>(); }, add_bias, store);
   }
 
  private:
@@ -96,12 +93,6 @@ class SpmmEpilogue {
     for (int j = 0; j < kWarpFragments; j++, to += partials.partials) {
       if (first + j < partials.row_fragments) to->store(acc + 8 * j);
     }
-  }
-
-  __device__ void activate_and_scale(Accumulators& acc) const {
-    const Epilogue& epilogue = params_.epilogue;
-    activate_all(epilogue.activation, epilogue.slope, params_.out.dtype, acc);
-    scale_all(epilogue.alpha.read<float>(), acc);
   }
 
   [[nodiscard]] __device__ BoxCorner corner(int half) const {
@@ -161,7 +152,7 @@ class SpmmEpilogue {
   }
 
   /// For rows that TMA cannot write, as with an odd number of features. The boxes turn the results round,
-  /// so that each store fills a run of a row.
+  /// so that each store fills a stretch of a row.
   __device__ void store_rows(const View& view, const Accumulators& acc) const {
     const int width = params_.box_width;
     const int in_box = place_in_box();

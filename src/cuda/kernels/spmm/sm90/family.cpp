@@ -5,16 +5,16 @@
 #include <limits>
 
 #include "core/hint.h"
-#include "cuda/kernels/spmm/schedule/splits.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
+#include "cuda/kernels/spmm/schedule/variants.h"
 #include "cuda/kernels/spmm/sm90/params.h"
-#include "cuda/kernels/spmm/sm90/variants.h"
 #include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda::sm90 {
 namespace {
 
 using schedule::FastDivmod;
+using schedule::SpmmSchedule;
 
 /// The grid that adds up splits has a side for the batch's entries, and one for the rows.
 constexpr int64_t kMostGridExtent = 65535;
@@ -69,14 +69,12 @@ class SpmmFamily final : public SparseFamily {
       const schedule::SpmmCost& cost = schedules[i].cost;
       const int64_t row_tiles = entries * ceil_div(product.rows, cost.shape.rows());
       if (row_tiles >= (int64_t{1} << 30) / cost.col_tiles()) continue;
-      double clocks = cost.clocks(row_tiles, gpu_.multiprocessors);
+      const double clocks = schedules[i].clocks(entries, product.rows, gpu_);
+      const double partial_bytes = schedules[i].partial_bytes(entries, product.rows);
       const bool is_split = schedules[i].most_parts > 1;
-      const double partial_bytes = 4.0 * static_cast<double>(entries * round_up(product.rows, schedule::kSliceWidth)) *
-                                   schedules[i].partials * schedule::kSliceWidth;
-      if (is_split) clocks += schedule::split_adding_clocks(partial_bytes);
       if (clocks >= best || (is_split && (!may_split || partial_bytes >= operand_bytes(product)))) continue;
       best = clocks;
-      choice = {{.family = kSpmmFamily,
+      choice = {{.family = schedule::kSpmmFamily,
                  .variant = schedules[i].variant,
                  .workspace_bytes = static_cast<size_t>(partial_bytes),
                  .tile_rows = cost.shape.rows(),
@@ -116,15 +114,11 @@ class SpmmFamily final : public SparseFamily {
   }
 
  private:
-  [[nodiscard]] int64_t weight_bytes() const {
-    return int64_t{2} * pattern_.blocks() * pattern_.geometry().block_rows * pattern_.geometry().block_cols;
-  }
-
   /// The least that they can be.
   [[nodiscard]] double operand_bytes(const Product& product) const {
     const Geometry& geometry = pattern_.geometry();
     return 2.0 * static_cast<double>(product.rows) * static_cast<double>(geometry.rows + geometry.cols) +
-           static_cast<double>(weight_bytes());
+           2.0 * pattern_.blocks() * geometry.block_rows * geometry.block_cols;
   }
 
   /// All but where the results go.
@@ -134,7 +128,7 @@ class SpmmFamily final : public SparseFamily {
     const int64_t entries = product.batch.kept_entries();
     const int64_t row_tiles = ceil_div(product.rows, shape.rows());
     const auto schedule_tiles = [&](int32_t count) {
-      return schedule::schedule_tiles(chosen.cost, count, {oriented.depth, oriented.features}, gpu_.multiprocessors);
+      return schedule::schedule_tiles(chosen.cost, count, {oriented.depth, oriented.features}, gpu_);
     };
     SpmmParams params{.heads = launch.table<schedule::TileHead>(chosen.heads),
                       .steps = launch.table<schedule::KStep>(chosen.steps),
@@ -240,5 +234,7 @@ std::unique_ptr<SparseFamily> make_spmm(Preparation& preparation) {
     return nullptr;
   return std::make_unique<SpmmFamily>(preparation);
 }
+
+VariantNames spmm_variants() { return names_of(schedule::kSpmmVariants); }
 
 }  // namespace bsgemm::cuda::sm90

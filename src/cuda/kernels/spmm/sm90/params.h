@@ -1,4 +1,4 @@
-// What the SpMM kernel is launched with. schedule/cta_tile_tables.h explains the terms.
+// What the SpMM kernel is launched with. schedule/tables.h explains the terms.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +8,15 @@
 #include "cuda/runtime/family.h"
 #include "cuda/runtime/tensor_map.h"
 
+namespace bsgemm::cuda {
+struct PartialSums;
+}
+
 namespace bsgemm::cuda::sm90 {
 
 /// A result, and a column-major chunk, is cut into boxes of 64 rows, the longest line that can be swizzled.
 inline constexpr int kHalfRows = schedule::kStripRows / 2;
 inline constexpr int kHalfBytes = schedule::kChunkBytes / 2;
-
-struct PartialSums;
 
 /// Where splits leave their sums: for each batch entry and each 16 rows, a fragment for each partial.
 struct SplitPartials {
@@ -40,11 +42,10 @@ struct SpmmParams {
   bool results_in_ring;  ///< Whether each tile ends with a step for its results. Otherwise their room follows the ring.
   schedule::FastDivmod row_tiles_per_entry;
   int32_t rows, features;                ///< Of the output.
-  int32_t short_row, short_chunk_bytes;  ///< A short chunk leaves the rest of its partial as it was.
+  int32_t short_row, short_chunk_bytes;  ///< A short chunk leaves the rest of its room as it was.
   bool bfloat;
 
-  /// Larger subblocks come through `weight_map`. A block is this many subblocks; with dense storage, the matrix is one
-  /// block.
+  /// Larger subblocks come through `weight_map`. A block, or in dense storage the matrix, is this many of them.
   schedule::FastDivmod block_depth, block_width;
   bool dense_weights;
   bool joins_lines;  ///< Whether each two lines of a 32 x 32 subblock come as one, which halves the requests to L2.

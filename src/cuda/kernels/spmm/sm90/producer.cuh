@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include "cuda/kernels/spmm/sm90/ring_allocator.cuh"
 #include "cuda/kernels/spmm/sm90/shared_storage.cuh"
 #include "cuda/parts/fragment.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
@@ -102,10 +101,10 @@ class Producer {
     const int lane = lane_index();
     const uint2* pairs = reinterpret_cast<const uint2*>(params_.words) + step.first_pair;
     const int list = strip_of(params_, lane / kPerStrip % kSpmmWarpgroups) * kPerStrip + lane % kPerStrip;
-    const int slot = min(lane >> box_shift(), schedule::kListsAt - 1);
+    const int place = min(lane >> box_shift(), schedule::kListsAt - 1);
     const uint2* subblocks = pairs + schedule::subblocks_at(kSide, params_.strips) / 2;
     const auto* small_subblocks = reinterpret_cast<const uint32_t*>(subblocks) + lane;
-    return {{__ldg(reinterpret_cast<const uint32_t*>(pairs) + slot)},
+    return {{__ldg(reinterpret_cast<const uint32_t*>(pairs) + place)},
             __ldg(pairs + schedule::kListsAt / 2 + list),
             kSide == 16 ? uint2{__ldg(small_subblocks), __ldg(small_subblocks + 32)}
                         : __ldg(subblocks + max(lane - kFirstSubblockLane, 0))};

@@ -3,8 +3,6 @@
 #include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/fragment_io.cuh"
 #include "cuda/parts/split_k.cuh"
-#include "cuda/ptx/sm80/grid.cuh"
-#include "cuda/runtime/launch.h"
 
 namespace bsgemm::cuda::sm90 {
 namespace {
@@ -13,8 +11,7 @@ namespace {
 /// number lane / 4.
 __device__ Vector<float> transpose_to_vector(const FloatFragment& values) {
   uint32_t bits[kVectorLength];
-#pragma unroll
-  for (int i = 0; i < kVectorLength; i++) bits[i] = __float_as_uint(values[i]);
+  memcpy(bits, values, sizeof(bits));
 #pragma unroll
   for (int bit = 1; bit < kVectorLength; bit *= 2) {
 #pragma unroll
@@ -22,52 +19,51 @@ __device__ Vector<float> transpose_to_vector(const FloatFragment& values) {
       if ((i & bit) == 0) shuffle_swap(4 * bit, bits[i], bits[i | bit]);
     }
   }
-  Vector<float> run;
-#pragma unroll
-  for (int i = 0; i < kVectorLength; i++) run.at[i] = __uint_as_float(bits[i]);
-  return run;
+  Vector<float> vector;
+  memcpy(vector.at, bits, sizeof(bits));
+  return vector;
 }
 
 /// The grid is slices of the output x fragments of rows x batch entries.
-__global__ __launch_bounds__(kAddingThreads, kAddingCtas) void add_splits(const __grid_constant__ SpmmSplits sums,
-                                                                          int warps) {
-  launch_dependents();
-  const AddingWarp warp(warps);
-  const int64_t feature = warp.fragment() * kFragmentSide;
-  const int32_t* partials = sums.first_partials + (feature < sums.features ? warp.fragment() : 0);
-  const int32_t first_partial = __ldg(partials);
-  const int count = feature < sums.features ? __ldg(partials + 1) - first_partial : 0;
-  const auto entry = static_cast<int32_t>(blockIdx.z);
-  const PartialSums* first =
-      sums.partials.first + sums.partials.index(entry, static_cast<int32_t>(blockIdx.y), first_partial);
-  const int own = lane_index() / 4;
-  const Place place{0, int64_t{blockIdx.y} * kFragmentSide + fragment_col(own), feature + fragment_row(own) - own};
-  const VectorPart part{0, place.row < sums.rows ? clipped(place.col, kVectorLength, sums.features) : 0};
-  const auto offset_of_run = [&](const View& view) { return offset_in(view, entry, place); };
-  const int64_t out_offset = offset_of_run(sums.out);
-  // The condition keeps the compiler from putting the look-up after the wait.
-  if (count > 0) wait_for_prior_grid();
+struct SliceSum {
+  using Turns = WarpTurns;
+  static constexpr bool kWaitsFirst = false;
+  const PartialSums* first;
+  int count, stride = 1;
+  Place place;  ///< Of this lane's vector.
+  VectorPart part;
+  int64_t out_offset;
 
-  FloatFragment values = {};
-  if (!warp.add(first, 1, count, values)) return;
-  const Vector<float> run = transpose_to_vector(values);
-  if (part.last == 0) return;
-  if (sums.only_rounds) {
-    store_vector(sums.out, out_offset, part, run);
-  } else {
-    VectorWriter(sums.out, sums.epilogue).write(offset_of_run, part, run);
+  __device__ SliceSum(const SpmmSplits& sums, int64_t slice) {
+    const int64_t feature = slice * kFragmentSide;
+    const int32_t* partials = sums.first_partials + (feature < sums.features ? slice : 0);
+    const int32_t first_partial = __ldg(partials);
+    const int own = lane_index() / 4;
+    count = feature < sums.features ? __ldg(partials + 1) - first_partial : 0;
+    first = sums.partials.first + sums.partials.index(entry(), static_cast<int32_t>(blockIdx.y), first_partial);
+    place = {0, int64_t{blockIdx.y} * kFragmentSide + fragment_col(own), feature + fragment_row(own) - own};
+    part = {0, place.row < sums.rows ? clipped(place.col, kVectorLength, sums.features) : 0};
+    out_offset = offset_in(sums.out, entry(), place);
   }
-}
+  __device__ static int32_t entry() { return static_cast<int32_t>(blockIdx.z); }
+
+  __device__ void write(const SpmmSplits& sums, const FloatFragment& values) const {
+    const Vector<float> vector = transpose_to_vector(values);
+    if (part.last == 0) return;
+    if (sums.only_rounds) return store_vector(sums.out, out_offset, part, vector);
+    VectorWriter(sums.out, sums.epilogue)
+        .write([&](const View& view) { return offset_in(view, entry(), place); }, part, vector);
+  }
+};
 
 }  // namespace
 
-void prepare_spmm_reduce() { load_kernel(add_splits); }
+void prepare_spmm_reduce() { load_kernel(reduce_splits<SliceSum, SpmmSplits>); }
 
 void launch_spmm_reduce(const SpmmSplits& sums, cudaStream_t stream) {
-  const int warps = schedule::adding_warps(sums.most_parts);
-  const int64_t ctas = ceil_div(ceil_div(sums.features, kFragmentSide) * warps, schedule::kMostAddingWarps);
-  const dim3 grid(static_cast<unsigned>(ctas), sums.partials.row_fragments, sums.entries);
-  launch_kernel(add_splits, {grid, kAddingThreads}, stream, sums, warps);
+  launch_reduce<SliceSum>(sums, ceil_div(sums.features, kFragmentSide),
+                          make_uint2(sums.partials.row_fragments, sums.entries),
+                          schedule::adding_warps(sums.most_parts), stream);
 }
 
 }  // namespace bsgemm::cuda::sm90

@@ -1,10 +1,12 @@
-// What the SpMM kernel's loading and consumer warps agree on: shared memory, and the order of tiles and steps.
+// What the SpMM kernel's producer and consumer warps agree on: shared memory, and the order of tiles and steps.
 #pragma once
 
 #include <cstdint>
 
+#include "cuda/kernels/spmm/schedule/tables.h"
 #include "cuda/kernels/spmm/sm90/params.h"
 #include "cuda/parts/sm90/pipeline.cuh"
+#include "cuda/ptx/sm80/warp.cuh"
 #include "cuda/ptx/sm90/tma.cuh"
 
 namespace bsgemm::cuda::sm90 {
@@ -15,7 +17,7 @@ using schedule::kStepsInFlight;
 using schedule::kStripRows;
 namespace mma_op = schedule::mma_op;
 
-inline constexpr uint32_t kSpmmSharedBytes = 227 * 1024;
+inline constexpr uint32_t kSpmmSharedBytes = schedule::kH100.shared_bytes;
 
 /// A list of MMA ops, as a producer warp hands it on: ready for use, since every instruction between two multiplies
 /// counts. Each word serves two MMA ops.
@@ -24,7 +26,7 @@ struct ReadyList {
   uint2 mma_ops;  ///< With their subblocks' offsets counted from the start of the ring.
 };
 
-/// A CTA's steps are numbered through all of its tiles; a step's number is its *turn*.
+/// `iter` numbers a CTA's k-steps through all of its tiles.
 template <int kSide>
 struct SharedStorage {
   static constexpr int kLists = kSpmmWarpgroups * schedule::lists_per_strip(kSide);
@@ -56,6 +58,33 @@ struct SharedStorage {
     full(iter).wait(parity(iter));
     return ring + (warp_uniform(load_shared(mma_ops(iter, 0))) & mma_op::kSubblock) * 16;
   }
+};
+
+/// Gives each step its room in the ring, of which stages of fixed size would leave a quarter unused. Every producer
+/// warp of a cluster keeps a copy, so none has to ask another.
+class RingAllocator {
+ public:
+  /// Returns the step's offset. A step never wraps round.
+  __device__ uint32_t take(uint32_t bytes, uint32_t ring_bytes) {
+    if (end_ % kLap + bytes > ring_bytes) end_ = (end_ | (kLap - 1)) + 1;
+    if (lane_index() == iters_++ % kStepsInFlight) start_ = end_;
+    end_ += bytes;
+    return (end_ - bytes) % kLap;
+  }
+
+  [[nodiscard]] __device__ uint32_t iters() const { return iters_; }
+
+  /// The last `iter` that must be over before the latest step may be loaded.
+  [[nodiscard]] __device__ uint32_t blocking_iter() const {
+    const uint32_t blocking = ballot(end_ - start_ > kLap) & ((1U << kStepsInFlight) - 1);
+    return iters_ - 1 - kStepsInFlight + __popc(blocking);
+  }
+
+ private:
+  static constexpr uint32_t kLap = 1 << 18;  ///< A position is its lap times this, plus its offset.
+
+  uint32_t iters_ = 0, end_ = 0;
+  uint32_t start_ = 0U - 2 * kLap;  ///< Of one of the latest steps, in each of the first lanes.
 };
 
 __device__ __forceinline__ int active_warpgroups(const SpmmParams& params) { return params.row_groups * params.strips; }

@@ -1,7 +1,6 @@
 // The fused family: brings a chain to the form that its kernel takes, and launches that.
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "cuda/kernels/attention/chain/families.h"
 #include "cuda/kernels/attention/chain/sm90/params.h"
@@ -100,7 +99,7 @@ class FusedChain final : public ChainFamily {
   void launch(const ChainProblem& problem, const Choice& choice, const Launch& launch) const override {
     first_launch_.prepare([] {
       prepare_chain_kernels();
-      load_add_parts();
+      prepare_dense_reduce();
     });
     const Staged staged(problem.chain, launch.workspace);
     for (const auto& [view, rows, cols, copy] : staged.inputs) {
@@ -135,7 +134,7 @@ class FusedChain final : public ChainFamily {
                                  static_cast<double>((chain.rows + chain.middle) * (chain.inner + chain.width));
     const schedule::DenseWork work{entries, chain.rows, chain.width, ceil_div(chain.middle, tiling.step_rows),
                                    operand_bytes};
-    return best_chain_split(work, {kChainRowGroups, tiling.width}, tiling.step_clocks(), gpu_.multiprocessors);
+    return best_chain_split(work, {kChainRowGroups, tiling.width}, tiling.step_clocks(), gpu_);
   }
 
   void launch_sub_batch(const ChainProblem& problem, const Chain& chain, const ChainSplit& split,
@@ -181,7 +180,7 @@ class FusedChain final : public ChainFamily {
         .block_rows = FastDivmod(mask.geometry.block_rows),
         .block_cols = mask.geometry.block_cols};
     launch_chain_kernel({tiling.width, tiling.step_rows, problem.mask.has_value()}, params, gpu_, launch.stream);
-    if (parts.count > 1) launch_add_parts(parts.sums(launch.workspace, batch, chain.out, {}), launch.stream);
+    if (parts.count > 1) launch_dense_reduce(parts.sums(launch.workspace, batch, chain.out, {}), launch.stream);
   }
 
   const Gpu& gpu_;

@@ -1,10 +1,6 @@
-#include "cuda/runtime/loaded_kernel.h"
+#include "cuda/runtime/launch.h"
 
-#include <algorithm>
 #include <array>
-
-#include "cuda/runtime/driver.h"
-#include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda {
 namespace {
@@ -27,7 +23,7 @@ LoadedKernel load(const void* entry, size_t shared_bytes) {
     allowed -= static_cast<int>(attributes.sharedSizeBytes);
     check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, allowed), "loading a kernel");
   }
-  return {.waits_for_prior_grid = attributes.ptxVersion >= 90, .shared_bytes_allowed = static_cast<size_t>(allowed)};
+  return {attributes.ptxVersion >= 90, static_cast<size_t>(allowed), attributes.numRegs};
 }
 
 }  // namespace

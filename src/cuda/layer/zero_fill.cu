@@ -1,9 +1,6 @@
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/layer/block_matrix.h"
-#include "cuda/layer/staging/zero_fill.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
@@ -65,10 +62,7 @@ void prepare_zero_fill() { load_companion_kernel(zero_fill); }
 
 bool can_zero_fill(const Product& product) {
   const View out = is_column_major(product.out) ? transposed(product.out) : product.out;
-  const auto keeps_alignment = [&](int64_t stride) { return stride * size_of(out.dtype) % kTileBytes == 0; };
-  return product.epilogue.addend.data == nullptr && keeps_zero(product.epilogue) && out.col_stride == 1 &&
-         reinterpret_cast<uintptr_t>(out.data) % kTileBytes == 0 && keeps_alignment(out.row_stride) &&
-         std::ranges::all_of(out.batch_strides, keeps_alignment);
+  return product.epilogue.addend.data == nullptr && keeps_zero(product.epilogue) && has_aligned_rows(out, kTileBytes);
 }
 
 void launch_zero_fill(const Product& product, const DevicePattern& pattern, cudaStream_t stream) {

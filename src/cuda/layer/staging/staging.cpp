@@ -1,16 +1,73 @@
+#include "cuda/layer/staging/staging.h"
+
+#include <algorithm>
 #include <optional>
 #include <utility>
 
+#include "core/error.h"
+#include "cuda/layer/staging/batching.h"
+#include "cuda/layer/staging/buffers.h"
 #include "cuda/layer/staging/copy.h"
 #include "cuda/layer/staging/cover.h"
-#include "cuda/layer/staging/staged_call.h"
-#include "cuda/layer/staging/staging.h"
-#include "cuda/layer/staging/zero_fill.h"
 #include "cuda/layer/transfer.h"
+#include "cuda/runtime/family.h"
 #include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda {
 namespace {
+
+/// How one product reaches a tensor-core family: the operands that are copied, and the passes over its batch.
+struct StagedCall {
+  Batching batching;
+  Product staged;                   ///< With the buffers in place of its operands, and its batch as it was.
+  BufferLayout layout;              ///< The inner kernel's workspace follows the buffers.
+  std::optional<Buffer> a, b, out;  ///< The operands that are staged.
+
+  [[nodiscard]] bool batch_needs_copy(const View& view) const {
+    return batching.folded || (batching.merged && !can_merge(view, staged.batch));
+  }
+
+  /// Gives an input a buffer, unless it can be read in place.
+  std::optional<Buffer> stage_activations(View Product::* input, int64_t cols) {
+    View& view = staged.*input;
+    if (!batch_needs_copy(view) && is_tileable(view, staged.rows, cols)) return std::nullopt;
+    const Buffer buffer = layout.add_activations(view, staged.batch, staged.rows, cols, batching.folded);
+    view = buffer.view;
+    return buffer;
+  }
+
+  [[nodiscard]] Product pass(int64_t index) const { return pass_of(staged, batching, index); }
+
+  [[nodiscard]] Launch inner_launch(const Launch& launch) const {
+    return {launch.stream, launch.tables, launch.workspace + layout.bytes()};
+  }
+
+  /// The copies of the inputs and every pass together, given the inner kernel's `choose(pass)`.
+  template <typename Choose>
+  [[nodiscard]] std::optional<CallInfo> describe(Choose choose) const {
+    // Passes may differ in the alignment of their outputs, and so in their kernels.
+    CallInfo info;
+    size_t inner_bytes = 0;
+    int32_t launches = (a ? 1 : 0) + (b ? 1 : 0);
+    for (int64_t index = 0; index < batching.passes; index++) {
+      const std::optional<Choice> inner = choose(pass(index));
+      if (!inner) return std::nullopt;
+      if (index == 0) info = inner->info;
+      inner_bytes = std::max(inner_bytes, inner->info.workspace_bytes);
+      launches += inner->info.launches;
+    }
+    info.launches = launches;
+    info.workspace_bytes = layout.bytes() + inner_bytes;
+    return info;
+  }
+};
+
+/// What choose() found once, launch() finds again.
+template <typename T>
+T chosen(const std::optional<T>& found) {
+  if (!found) fail(BSGEMM_INTERNAL_ERROR, "a staged product was declined after it was chosen");
+  return *found;
+}
 
 /// What Choice::staging holds.
 enum Staging : int32_t { kNone, kWeightsInPlace, kWeightsRewritten };
@@ -168,6 +225,59 @@ class StagedSparse final : public SparseFamily {
   std::unique_ptr<SparseFamily> inner_;
 };
 
+class StagedDense final : public DenseFamily {
+ public:
+  explicit StagedDense(std::unique_ptr<DenseFamily> inner) : inner_(std::move(inner)) {}
+
+  [[nodiscard]] std::optional<Choice> choose(const DenseProduct& dense) const override {
+    const Product& product = dense.product;
+    if (!is_16_bit_float(product.a.dtype) || product.rows == 0 || product.batch.summed_entries() == 0)
+      return std::nullopt;
+    if (product.batch.ndim <= 1 && is_tileable(product.a, product.rows, dense.out_rows) &&
+        is_tileable(product.b, product.rows, dense.out_cols)) {
+      return inner_->choose(dense);
+    }
+    const std::optional<StagedCall> call = stage_call(dense, stand_in_workspace());
+    const std::optional<CallInfo> info =
+        call ? call->describe([&](const Product& pass) { return inner_->choose(with(dense, pass)); }) : std::nullopt;
+    if (!info) return std::nullopt;
+    return Choice{.info = *info, .staging = 1};
+  }
+
+  void launch(const DenseProduct& dense, const Choice& choice, const Launch& launch) const override {
+    if (choice.staging == 0) {
+      inner_->launch(dense, choice, launch);
+      return;
+    }
+    const Product& product = dense.product;
+    const StagedCall call = chosen(stage_call(dense, launch.workspace));
+    if (call.a) copy_activations(product.a, *call.a, product.rows, dense.out_rows, launch.stream);
+    if (call.b) copy_activations(product.b, *call.b, product.rows, dense.out_cols, launch.stream);
+    for (int64_t index = 0; index < call.batching.passes; index++) {
+      const DenseProduct pass = with(dense, call.pass(index));
+      inner_->launch(pass, chosen(inner_->choose(pass)), call.inner_launch(launch));
+    }
+  }
+
+ private:
+  static DenseProduct with(DenseProduct dense, const Product& product) {
+    dense.product = product;
+    return dense;
+  }
+
+  static std::optional<StagedCall> stage_call(const DenseProduct& dense, std::byte* workspace) {
+    const std::optional<Batching> batching = plan_batching(dense.product, false);
+    if (!batching) return std::nullopt;
+    StagedCall call{*batching, dense.product, BufferLayout(workspace)};
+    call.a = call.stage_activations(&Product::a, dense.out_rows);
+    call.b = call.stage_activations(&Product::b, dense.out_cols);
+    if (call.layout.is_too_large()) return std::nullopt;
+    return call;
+  }
+
+  std::unique_ptr<DenseFamily> inner_;
+};
+
 }  // namespace
 
 std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family) {
@@ -187,6 +297,10 @@ std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactor
   load_transfer_kernels();
   prepare_zero_fill();
   return std::make_unique<StagedSparse>(preparation, std::move(cover), std::move(inner));
+}
+
+std::unique_ptr<DenseFamily> make_staged_dense(std::unique_ptr<DenseFamily> inner) {
+  return std::make_unique<StagedDense>(std::move(inner));
 }
 
 }  // namespace bsgemm::cuda

@@ -1,0 +1,74 @@
+#include "cuda/kernels/spmm/schedule/variants.h"
+
+#include <iterator>
+#include <utility>
+
+#include "core/hint.h"
+#include "cuda/kernels/spmm/schedule/splits.h"
+#include "cuda/kernels/spmm/schedule/steps.h"
+#include "cuda/schedule/parallel_for.h"
+#include "cuda/schedule/shortlist.h"
+
+namespace bsgemm::schedule {
+namespace {
+
+/// The hinted variant, or else all that suit the subblocks. Those of 16 x 16 cannot be multicast to a pair.
+std::vector<SpmmVariant> variants_for(std::string_view hinted, int side) {
+  std::vector<SpmmVariant> variants;
+  for (const SpmmVariant& variant : kSpmmVariants) {
+    if (side == 16 && variant.shape.row_ranks > 1) continue;
+    if (variant.name == hinted) return {variant};
+    variants.push_back(variant);
+  }
+  return variants;
+}
+
+/// `whole`, and before it as many splits of it as fill the GPU with one tile of rows, with two, with four and so on.
+std::vector<SpmmSchedule> with_splits(SpmmSchedule whole, SpmmTables written, int64_t features, const GpuSpec& gpu,
+                                      cuda::TableBuilder& tables) {
+  whole.steps = tables.add(std::move(written.steps));
+  whole.words = tables.add(std::move(written.words));
+  std::vector<SpmmSchedule> schedules;
+  for (int32_t wanted = gpu.multiprocessors / whole.cost.shape.ctas();; wanted /= 2) {
+    auto cut = cut_into_splits(written.heads, whole.cost, features, wanted, gpu);
+    if (!cut) break;
+    const int32_t partials = cut->first_partials.back();
+    schedules.push_back({whole.variant, cut->cost, whole.box_width, tables.add(std::move(cut->heads)), whole.steps,
+                         whole.words, cut->most_parts, partials, tables.add(std::move(cut->first_partials))});
+  }
+  whole.heads = tables.add(std::move(written.heads));
+  schedules.push_back(std::move(whole));
+  return schedules;
+}
+
+}  // namespace
+
+std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
+                                               cuda::TableBuilder& tables) {
+  const Geometry& geometry = layer.pattern.geometry();
+  const bool forward = product == ProductKind::kForward;
+  const Axis axis = forward ? Axis::kColumns : Axis::kRows;
+  const SubblockGrid grid = cut_into_subblocks(layer.pattern, axis, Padding::kDropped);
+  const Strips strips = form_strips(grid);
+  const std::vector<SpmmVariant> variants =
+      variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), grid.side);
+  std::vector<SpmmShape> shapes(variants.size());
+  std::ranges::transform(variants, shapes.begin(), &SpmmVariant::shape);
+  const std::vector<ColTiles> arrangements = form_col_tiles(strips, grid.side, shapes, gpu);
+  const auto clocks = [&](size_t i, int64_t rows) {
+    return arrangements[i].cost.clocks(ceil_div(rows, variants[i].shape.rows()), gpu);
+  };
+  const std::vector<size_t> kept = shortlist(variants.size(), layer.batch_hint, layer.pattern.blocks(), clocks);
+  std::vector<std::vector<SpmmSchedule>> by_variant(kept.size());
+  parallel_for(kept.size(), layer.pattern.blocks(), [&](size_t i) {
+    const ColTiles& col_tiles = arrangements[kept[i]];
+    by_variant[i] = with_splits({variants[kept[i]].name, col_tiles.cost, strips.box_width},
+                                write_spmm_tables(geometry, axis, grid, strips, col_tiles),
+                                forward ? geometry.cols : geometry.rows, gpu, tables);
+  });
+  std::vector<SpmmSchedule> schedules;
+  for (std::vector<SpmmSchedule>& some : by_variant) std::ranges::move(some, std::back_inserter(schedules));
+  return schedules;
+}
+
+}  // namespace bsgemm::schedule

@@ -1,0 +1,81 @@
+// The spmm family's schedules, which are built with the plan.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include "core/backend.h"
+#include "cuda/kernels/spmm/schedule/tiling.h"
+#include "cuda/runtime/table_builder.h"
+
+namespace bsgemm::schedule {
+
+inline constexpr std::string_view kSpmmFamily = "spmm";
+
+struct SpmmVariant {
+  std::string_view name;
+  SpmmShape shape;
+};
+
+inline constexpr auto kSpmmVariants = std::to_array<SpmmVariant>({
+    {"128x256", {1, 4, 1, 1}},
+    {"128x512", {1, 4, 2, 1}},
+    {"256x256", {1, 4, 1, 2}},
+    {"256x128", {2, 2, 1, 1}},
+    {"512x128", {2, 2, 1, 2}},
+    {"128x192", {1, 3, 1, 1}},
+    {"128x384", {1, 3, 2, 1}},
+    {"256x192", {1, 3, 1, 2}},
+    {"128x128", {1, 2, 1, 1}},
+    {"128x64", {1, 1, 1, 1}},
+});
+
+/// The tile schedulers for the latest few numbers of row tiles, since making one takes longer than a launch.
+class RecentSchedulers {
+ public:
+  template <typename Make>
+  TileScheduler find(int32_t row_tiles, Make make) {
+    const std::scoped_lock lock(mutex_);
+    const auto* known = std::ranges::find(row_tiles_, row_tiles);
+    if (known != row_tiles_.end()) return schedulers_[known - row_tiles_.begin()];
+    latest_ = (latest_ + 1) % kCount;
+    row_tiles_[latest_] = row_tiles;
+    return schedulers_[latest_] = make(row_tiles);
+  }
+
+ private:
+  static constexpr size_t kCount = 8;
+  std::mutex mutex_;
+  size_t latest_ = 0;
+  std::array<int32_t, kCount> row_tiles_{};
+  std::array<TileScheduler, kCount> schedulers_;
+};
+
+struct SpmmSchedule {
+  std::string_view variant;
+  SpmmCost cost;
+  int box_width;
+  size_t heads = 0, steps = 0, words = 0;  ///< Among the plan's tables.
+  int32_t most_parts = 1;                  ///< If more, the CTA tiles are splits, and write partials in the workspace.
+  int32_t partials = 0;
+  size_t first_partials = 0;  ///< Among the plan's tables.
+  std::unique_ptr<RecentSchedulers> schedulers = std::make_unique<RecentSchedulers>();
+
+  [[nodiscard]] double partial_bytes(int64_t entries, int64_t rows) const {
+    return 4.0 * static_cast<double>(entries * round_up(rows, kSliceWidth)) * partials * kSliceWidth;
+  }
+  [[nodiscard]] double clocks(int64_t entries, int64_t rows, const GpuSpec& gpu) const {
+    const double adding = gpu.spmm.adding_clocks + partial_bytes(entries, rows) / gpu.spmm.partial_bytes_per_clock;
+    return cost.clocks(entries * ceil_div(rows, cost.shape.rows()), gpu) + (most_parts > 1 ? adding : 0);
+  }
+};
+
+/// For forward or backward_input: a few variants, each whole and cut into splits.
+std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
+                                               cuda::TableBuilder& tables);
+
+}  // namespace bsgemm::schedule
