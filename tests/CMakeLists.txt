@@ -1,6 +1,8 @@
 add_subdirectory(abi)
+add_subdirectory(bench)
 add_subdirectory(consumer)
 add_subdirectory(manual)
+add_subdirectory(structure)
 
 find_package(Catch2 QUIET)
 if(NOT Catch2_FOUND OR Catch2_VERSION VERSION_LESS 2.13)

@@ -1,9 +1,10 @@
-"""Generates the Julia and Rust declarations of the C interface. SWIG must be on the PATH."""
+"""Generates the Julia, Rust and ctypes declarations of the C interface. SWIG must be on the PATH."""
 
 import argparse
 import sys
 from pathlib import Path
 
+import ctypes_source
 import julia_source
 import rust_source
 from declarations import ROOT, Interface, read_interface
@@ -16,6 +17,7 @@ def generated_files(interface: Interface) -> dict[str, str]:
     return {
         "bindings/julia/src/generated.jl": "\n".join([f"# {NOTICE}", *julia_source.lines(interface), ""]),
         "bindings/rust/bsgemm-sys/src/generated.rs": "\n".join([f"// {NOTICE}", *rust_source.lines(interface), ""]),
+        "tests/bench/generated.py": "\n".join([f"# {NOTICE}", *ctypes_source.lines(interface), ""]),
     }
 
 

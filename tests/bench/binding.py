@@ -1,4 +1,4 @@
-"""The part of bsgemm.h that the benchmark uses, for torch tensors."""
+"""Turns torch tensors and cases into the arguments of the C interface."""
 
 import ctypes
 import time
@@ -10,37 +10,45 @@ from functools import partial
 
 import torch
 
-from abi import MAX_DIMS, CallInfo, Functions, Options, PlanDesc, View
+import generated as c
+from abi import Functions
 from cases import PRODUCTS, Case
 
-DTYPES = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4, torch.int32: 5, torch.bool: 7}
-ACTIVATION_NONE, ACTIVATION_GELU_TANH = 0, 4
-ASSOCIATION_RIGHT = TUNING_MEASURE = 1
+DTYPES = {
+    torch.float16: c.BSGEMM_F16,
+    torch.bfloat16: c.BSGEMM_BF16,
+    torch.float32: c.BSGEMM_F32,
+    torch.float64: c.BSGEMM_F64,
+    torch.int32: c.BSGEMM_I32,
+    torch.bool: c.BSGEMM_BOOL,
+}
 
 
 def device_code(device: torch.device) -> int:
     return 1 + (device.index or 0) if device.type == "cuda" else 0
 
 
-def view_of(tensor: torch.Tensor) -> View:
-    extents = c_int64 * MAX_DIMS
+def view_of(tensor: torch.Tensor) -> c.bsgemm_tensor:
+    extents = c_int64 * c.BSGEMM_MAX_DIMS
     header = (tensor.data_ptr(), DTYPES[tensor.dtype], device_code(tensor.device), tensor.dim(), 0)
-    return View(*header, extents(*tensor.shape), extents(*tensor.stride()))
+    return c.bsgemm_tensor(*header, extents(*tensor.shape), extents(*tensor.stride()))
 
 
 @dataclass(frozen=True)
 class Extras:
     """A call's options; the default is the plain call."""
 
-    activation: int = ACTIVATION_NONE
+    activation: int = c.BSGEMM_ACTIVATION_NONE
     bias: torch.Tensor | None = None
     gate: torch.Tensor | None = None
     addend: torch.Tensor | None = None
     association: int = 0
     hint: str | None = None
 
-    def options(self, device: torch.device) -> Options:
-        options = Options(size=ctypes.sizeof(Options), activation=self.activation, association=self.association)
+    def options(self, device: torch.device) -> c.bsgemm_options:
+        options = c.bsgemm_options(
+            size=ctypes.sizeof(c.bsgemm_options), activation=self.activation, association=self.association
+        )
         options.kernel_hint = self.hint.encode() if self.hint else None
         if device.type == "cuda":
             options.stream = torch.cuda.current_stream().cuda_stream
@@ -69,9 +77,11 @@ class Library(Functions):
 
     def describe(self, name: str, *arguments: object) -> dict[str, int | str]:
         """The fields of bsgemm_call_info."""
-        info = CallInfo(size=ctypes.sizeof(CallInfo))
+        info = c.bsgemm_call_info(size=ctypes.sizeof(c.bsgemm_call_info))
         self.call(name, *arguments, byref(info))
-        return {field[0]: getattr(info, field[0]) for field in CallInfo._fields_[1:]} | {"kernel": info.kernel.decode()}
+        return {field[0]: getattr(info, field[0]) for field in c.bsgemm_call_info._fields_[1:]} | {
+            "kernel": info.kernel.decode()
+        }
 
     def new_plan(self, name: str, *arguments: object) -> c_void_p:
         """The plan lives as long as its handle."""
@@ -86,12 +96,12 @@ class Plan:
         self, library: Library, case: Case, device: torch.device, kernel_hint: str | None = None, *, tuned: bool = False
     ) -> None:
         self.library = library
-        desc = PlanDesc(ctypes.sizeof(PlanDesc), case.k, case.n, *case.block)
+        desc = c.bsgemm_plan_desc(ctypes.sizeof(c.bsgemm_plan_desc), case.k, case.n, *case.block)
         desc.dtype, desc.device = DTYPES[case.variant.dtype], device_code(device)
         desc.storage, desc.precision = case.variant.storage != "packed", case.variant.tf32
         desc.kernel_hint = kernel_hint.encode() if kernel_hint else None
         if tuned:
-            desc.batch_hint, desc.tuning = case.m, TUNING_MEASURE
+            desc.batch_hint, desc.tuning = case.m, c.BSGEMM_TUNING_MEASURE
         mask = case.mask.to(torch.uint8).contiguous()
         start = time.perf_counter()
         self.handle = library.new_plan("plan_create", byref(desc), c_void_p(mask.data_ptr()))
@@ -105,8 +115,10 @@ class Plan:
 
 def tuned_dense_hint(library: Library, a: torch.Tensor, b: torch.Tensor) -> str:
     """What a dense plan for b finds by tuning for the rows of a."""
-    desc = PlanDesc(ctypes.sizeof(PlanDesc), *b.shape, dtype=DTYPES[a.dtype], device=device_code(a.device))
-    desc.batch_hint, desc.tuning = len(a), TUNING_MEASURE
+    desc = c.bsgemm_plan_desc(
+        ctypes.sizeof(c.bsgemm_plan_desc), *b.shape, dtype=DTYPES[a.dtype], device=device_code(a.device)
+    )
+    desc.batch_hint, desc.tuning = len(a), c.BSGEMM_TUNING_MEASURE
     handle = library.new_plan("plan_create_dense", byref(desc))
     library.call("plan_get_desc", handle, byref(desc))
     return str(desc.kernel_hint.decode())

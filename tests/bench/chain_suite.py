@@ -7,9 +7,10 @@ from functools import partial
 import torch
 
 import blocks
-from binding import ASSOCIATION_RIGHT, Extras, Library, Plan
+from binding import Extras, Library, Plan
 from cases import Case, Variant
 from contender import Contender
+from generated import BSGEMM_ASSOCIATION_RIGHT
 from trial import Entrants, Trial, size_in_bytes
 
 WIDTH = 64
@@ -54,7 +55,7 @@ class Chain:
         )
 
         def ours(hint: str | None) -> tuple[Contender, dict[str, int | str]]:
-            extras = Extras(association=ASSOCIATION_RIGHT if self.group == "reassociated" else 0, hint=hint)
+            extras = Extras(association=BSGEMM_ASSOCIATION_RIGHT if self.group == "reassociated" else 0, hint=hint)
             launch = partial(
                 library.launch, "chain", plan.handle if plan else None, tensors=(a, b, c, e), extras=extras
             )

@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 import command_line
+import generated as c
 import timing
-from abi import CallInfo
 from binding import Extras, Library, Plan, views_and_options
 from cases import PRODUCTS
 from our_products import OurProduct
@@ -107,7 +107,7 @@ def call_rows(library: Library, device: torch.device) -> Iterator[list[str]]:
         total = net_us(library, getattr(library.functions, f"bsgemm_{name}"), *arguments)
         beyond = total - int(call["launches"]) * launch_us
         query = ("product", PRODUCTS.index(name) + 1) if name in PRODUCTS else (name,)
-        info = byref(CallInfo(size=ctypes.sizeof(CallInfo)))
+        info = byref(c.bsgemm_call_info(size=ctypes.sizeof(c.bsgemm_call_info)))
         checks = net_us(library, getattr(library.functions, f"bsgemm_query_{query[0]}"), *query[1:], *arguments, info)
         return [label, str(call["kernel"]), str(call["launches"]), *(f"{us:.1f}" for us in (total, beyond, checks))]
 

@@ -8,9 +8,10 @@ from functools import partial
 import torch
 
 import timing
-from binding import ACTIVATION_GELU_TANH, Extras, Library, tuned_dense_hint
+from binding import Extras, Library, tuned_dense_hint
 from blocks import in_order
 from contender import Contender
+from generated import BSGEMM_ACTIVATION_GELU_TANH
 from trial import Entrants, Trial, size_in_bytes
 
 CUBE = (4096, 4096, 4096)
@@ -48,7 +49,7 @@ class Gemm:
             reference = torch.nn.functional.gelu(reference + bias, approximate="tanh") + residual
 
         def ours(hint: str | None) -> tuple[Contender, dict[str, int | str]]:
-            shared = Extras(ACTIVATION_GELU_TANH, bias, hint=hint) if self.epilogue else Extras(hint=hint)
+            shared = Extras(BSGEMM_ACTIVATION_GELU_TANH, bias, hint=hint) if self.epilogue else Extras(hint=hint)
             extras = [replace(shared, addend=addend) for addend in residuals]
             calls = [
                 library.bind("gemm", None, *tensors, extras=own) for tensors, own in zip(sets, extras, strict=True)

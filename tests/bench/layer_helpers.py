@@ -8,8 +8,9 @@ import torch
 
 import blocks
 import timing
-from binding import ACTIVATION_GELU_TANH, Extras, Plan
+from binding import Extras, Plan
 from contender import Contender
+from generated import BSGEMM_ACTIVATION_GELU_TANH
 from problem import Layer
 
 
@@ -63,7 +64,7 @@ def backward_activation(layer: Layer) -> Helper:
         torch.ops.aten.gelu_backward.grad_input(dy, z, approximate="tanh", grad_input=out)
 
     inputs = (layer.dy, layer.random(*layer.dy.shape, seed=6))
-    return Helper(inputs, layer.dy, gelu_backward, takes_plan=False, extras=Extras(ACTIVATION_GELU_TANH))
+    return Helper(inputs, layer.dy, gelu_backward, takes_plan=False, extras=Extras(BSGEMM_ACTIVATION_GELU_TANH))
 
 
 def backward_bias(layer: Layer) -> Helper:

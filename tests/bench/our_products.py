@@ -1,9 +1,10 @@
 """bsgemm's three products as contenders, called as a user would."""
 
-from binding import ACTIVATION_GELU_TANH, ACTIVATION_NONE, Extras, Plan
+from binding import Extras, Plan
 from blocks import in_order
 from cases import BACKWARD_INPUT, FORWARD
 from contender import Contender
+from generated import BSGEMM_ACTIVATION_GELU_TANH, BSGEMM_ACTIVATION_NONE
 from problem import Problem
 
 
@@ -19,7 +20,7 @@ class OurProduct:
         operands = {FORWARD: (x, w, dy), BACKWARD_INPUT: (dy, w, x)}.get(self.product, (x, dy, w))
         self.sets = list(zip(*map(problem.copies, operands), strict=True))
         self.extras = Extras(
-            activation=ACTIVATION_GELU_TANH if variant.bias_gelu else ACTIVATION_NONE,
+            activation=BSGEMM_ACTIVATION_GELU_TANH if variant.bias_gelu else BSGEMM_ACTIVATION_NONE,
             bias=layer.bias if variant.bias_gelu else None,
             gate=layer.gate if variant.gate else None,
         )

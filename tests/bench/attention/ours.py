@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from abi import AttentionOptions, Selection
+import generated as c
 from attention.problem import Problem, lists_of
 from attention.suites import FORWARD, SELECT
 from binding import Library, view_of
@@ -25,7 +25,7 @@ class OurPass:
 
     def __init__(self, library: Library, problem: Problem, which: str, form: str, saved: Sequence[Tensor]) -> None:
         case, q = problem.case, problem.q
-        self.options = AttentionOptions(ctypes.sizeof(AttentionOptions), causal=case.causal)
+        self.options = c.bsgemm_attention_options(ctypes.sizeof(c.bsgemm_attention_options), causal=case.causal)
         self.options.block_queries = self.options.block_keys = case.block
         self.options.stream = torch.cuda.current_stream().cuda_stream if q.is_cuda else None
         self.pattern = {"mask": problem.mask}
@@ -52,7 +52,7 @@ class OurPass:
             shapes = (*rows, math.ceil(case.density * case.grid[1])), rows
             self.results = [q.new_zeros(shape, dtype=torch.int32) for shape in shapes]
             tensors = [(q, problem.k, *self.results)]
-            settings.insert(0, byref(Selection(ctypes.sizeof(Selection), case.density)))
+            settings.insert(0, byref(c.bsgemm_selection(ctypes.sizeof(c.bsgemm_selection), case.density)))
         else:
             function = "attention_backward"
             self.results = [torch.full_like(each, torch.nan) for each in self.sets[0]]

@@ -6,23 +6,26 @@ from functools import partial
 
 import numpy as np
 
-from abi import MAX_DIMS, PRODUCTS, CallInfo, Functions, Options, PlanDesc, View
+import generated as c
+from abi import PRODUCTS, Functions
 from cpu.problem import Array, Contender, Layer, aligned, poisoned
 
-F32, CPU = 3, 0
+F32, CPU = c.BSGEMM_F32, c.BSGEMM_CPU
 
 
-def view_of(array: Array) -> View:
-    extents = c_int64 * MAX_DIMS
+def view_of(array: Array) -> c.bsgemm_tensor:
+    extents = c_int64 * c.BSGEMM_MAX_DIMS
     strides = (stride // array.itemsize for stride in array.strides)
-    return View(array.ctypes.data, F32, CPU, array.ndim, 0, extents(*array.shape), extents(*strides))
+    return c.bsgemm_tensor(array.ctypes.data, F32, CPU, array.ndim, 0, extents(*array.shape), extents(*strides))
 
 
 class Call:
     def __init__(self, library: Functions, layer: Layer, product: str, threads: int) -> None:
         self.library, self.layer, self.product = library, layer, product
         plan = c_void_p()
-        desc = PlanDesc(sizeof(PlanDesc), layer.features, layer.features, layer.block, layer.block, F32, CPU)
+        desc = c.bsgemm_plan_desc(
+            sizeof(c.bsgemm_plan_desc), layer.features, layer.features, layer.block, layer.block, F32, CPU
+        )
         mask = layer.mask.astype(np.uint8)
         library.call("plan_create", byref(plan), byref(desc), c_void_p(mask.ctypes.data))
         weakref.finalize(self, library.functions.bsgemm_plan_destroy, plan)
@@ -31,7 +34,7 @@ class Call:
             self.operands = (layer.x, layer.dy, poisoned(*blocks.shape))
         else:
             self.operands = (layer.factors(product)[0], blocks, poisoned(layer.rows, layer.features))
-        options = Options(size=sizeof(Options), threads=threads)
+        options = c.bsgemm_options(size=sizeof(c.bsgemm_options), threads=threads)
         self.arguments = (plan, *(byref(view_of(operand)) for operand in self.operands), byref(options))
 
     def run(self) -> None:
@@ -42,16 +45,16 @@ class Call:
         return self.layer.unpack(out) if self.product == "backward_weights" else out
 
     def contender(self) -> Contender:
-        info = CallInfo(size=sizeof(CallInfo))
+        info = c.bsgemm_call_info(size=sizeof(c.bsgemm_call_info))
         self.library.call("query_product", PRODUCTS.index(self.product) + 1, *self.arguments, byref(info))
         return Contender(info.kernel.decode(), self.run, self.result)
 
 
 def gemm(library: Functions, left: Array, right: Array, threads: int) -> Contender:
     out = poisoned(left.shape[0], right.shape[1])
-    options = Options(size=sizeof(Options), threads=threads)
+    options = c.bsgemm_options(size=sizeof(c.bsgemm_options), threads=threads)
     arguments = (*(byref(view_of(operand)) for operand in (left, right, out)), byref(options))
-    info = CallInfo(size=sizeof(CallInfo))
+    info = c.bsgemm_call_info(size=sizeof(c.bsgemm_call_info))
     library.call("query_gemm", *arguments, byref(info))
     return Contender(info.kernel.decode(), partial(library.call, "gemm", *arguments), lambda: out)
 
