@@ -232,7 +232,6 @@ class AttentionCall {
       fail(BSGEMM_INVALID, table.name, ".shape is ", table.shape, " with pages of ", k.shape[1],
            " keys; expected fewer than 2^31 keys in a batch entry");
     }
-    if (!backend_.reads_pages()) fail(BSGEMM_UNSUPPORTED, table.name, " is set, but this device reads no paged cache");
     problem_.table = {
         .size = k.shape[1],
         .pages = k.shape[3],

@@ -67,6 +67,12 @@ struct PageTable {
   int64_t size = 0;   ///< The keys in a page; 0 if the cache is not paged.
   int64_t pages = 0;  ///< In k and v.
   HeadView entries;   ///< [batch, keys / size] of integers, along `batch_stride` and `col_stride`; any values.
+
+  /// The page that a place of the table names, or -1.
+  [[nodiscard]] BSGEMM_PORTABLE int64_t page(int64_t entry, int64_t place) const {
+    const int64_t named = entries.integer(entries.offset(entry, 0, 0, place));
+    return named >= 0 && named < pages ? named : -1;
+  }
 };
 
 /// Where a key lies in k and v.
@@ -109,8 +115,7 @@ struct Attention {
 
   [[nodiscard]] BSGEMM_PORTABLE KeyPlace place_of(int64_t entry, int64_t key) const {
     if (table.size == 0) return {entry, key, keys - key};
-    const int64_t page = table.entries.integer(table.entries.offset(entry, 0, 0, key / table.size));
-    return {page >= 0 && page < table.pages ? page : -1, key % table.size, table.size - key % table.size};
+    return {table.page(entry, key / table.size), key % table.size, table.size - key % table.size};
   }
 
   /// The key block that place `slot` < pattern.count() of a row names, or -1. Several places may name one block.

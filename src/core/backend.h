@@ -93,33 +93,13 @@ class Backend {
   virtual void run(const ActivationGradient& gradient, const Execution& execution) const = 0;
   virtual void run(const BiasGradient& gradient, const Execution& execution) const = 0;
 
-  [[nodiscard]] virtual CallInfo describe(const Attention& /*attention*/, const Preferences& /*preferences*/) const {
-    refuse_attention();
-  }
-  virtual void run(const Attention& /*attention*/, const Preferences& /*preferences*/,
-                   const Execution& /*execution*/) const {
-    refuse_attention();
-  }
-  [[nodiscard]] virtual CallInfo describe(const AttentionBackward& /*backward*/,
-                                          const Preferences& /*preferences*/) const {
-    refuse_attention();
-  }
-  virtual void run(const AttentionBackward& /*backward*/, const Preferences& /*preferences*/,
-                   const Execution& /*execution*/) const {
-    refuse_attention();
-  }
-  [[nodiscard]] virtual CallInfo describe(const Selection& /*selection*/, const Preferences& /*preferences*/) const {
-    refuse_attention();
-  }
-  virtual void run(const Selection& /*selection*/, const Preferences& /*preferences*/,
-                   const Execution& /*execution*/) const {
-    refuse_attention();
-  }
-  /// Whether its kernels follow Attention::table.
-  [[nodiscard]] virtual bool reads_pages() const { return false; }
-
- private:
-  [[noreturn]] static void refuse_attention() { fail(BSGEMM_UNSUPPORTED, "this device has no attention kernels"); }
+  [[nodiscard]] virtual CallInfo describe(const Attention& attention, const Preferences& preferences) const = 0;
+  virtual void run(const Attention& attention, const Preferences& preferences, const Execution& execution) const = 0;
+  [[nodiscard]] virtual CallInfo describe(const AttentionBackward& backward, const Preferences& preferences) const = 0;
+  virtual void run(const AttentionBackward& backward, const Preferences& preferences,
+                   const Execution& execution) const = 0;
+  [[nodiscard]] virtual CallInfo describe(const Selection& selection, const Preferences& preferences) const = 0;
+  virtual void run(const Selection& selection, const Preferences& preferences, const Execution& execution) const = 0;
 };
 
 }  // namespace bsgemm

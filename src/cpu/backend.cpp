@@ -121,7 +121,6 @@ class CpuBackend final : public Backend {
   void run(const Selection& selection, const Preferences& preferences, const Execution& execution) const override {
     run_selection(selection, choose_instruction_set(preferences.kernel_hint), execution.threads);
   }
-  [[nodiscard]] bool reads_pages() const override { return true; }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {
     differentiate_activation(gradient, execution.threads);

@@ -9,6 +9,7 @@
 
 #include "cuda/dispatch/family_table.h"
 #include "cuda/dispatch/tuning.h"
+#include "cuda/kernels/attention/selection/family.h"
 #include "cuda/layer/gradients.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/runtime/device.h"
@@ -78,6 +79,8 @@ class CudaBackend final : public Backend {
       : device_(ordinal),
         dense_(make_dense_families(device_.gpu())),
         chains_(make_chain_families(dense_, device_.gpu())),
+        attention_(make_attention_families(device_.gpu())),
+        selection_(make_block_selection(device_.gpu())),
         pool_(ordinal) {}
 
   [[nodiscard]] DeviceDescription description() const override { return device_.description(); }
@@ -132,6 +135,33 @@ class CudaBackend final : public Backend {
     run_chosen(chains_.choose(problem, preferences.kernel_hint), problem, device_, pool_, execution);
   }
 
+  [[nodiscard]] CallInfo describe(const Attention& attention, const Preferences& preferences) const override {
+    return attention_.choose({{attention}}, preferences.kernel_hint).choice.info;
+  }
+
+  void run(const Attention& attention, const Preferences& preferences, const Execution& execution) const override {
+    const AttentionProblem problem{{attention}};
+    run_chosen(attention_.choose(problem, preferences.kernel_hint), problem, device_, pool_, execution);
+  }
+
+  [[nodiscard]] CallInfo describe(const AttentionBackward& backward, const Preferences& preferences) const override {
+    return attention_.choose({backward, true}, preferences.kernel_hint).choice.info;
+  }
+
+  void run(const AttentionBackward& backward, const Preferences& preferences,
+           const Execution& execution) const override {
+    const AttentionProblem problem{backward, true};
+    run_chosen(attention_.choose(problem, preferences.kernel_hint), problem, device_, pool_, execution);
+  }
+
+  [[nodiscard]] CallInfo describe(const Selection& selection, const Preferences& /*preferences*/) const override {
+    return selection_->choose(selection).value().info;
+  }
+
+  void run(const Selection& selection, const Preferences& /*preferences*/, const Execution& execution) const override {
+    run_chosen({selection_.get(), selection_->choose(selection).value()}, selection, device_, pool_, execution);
+  }
+
   void run(const ActivationGradient& gradient, const Execution& execution) const override {
     const DeviceScope scope(device_, stream_of(execution));
     launch_activation_gradient(gradient, stream_of(execution));
@@ -151,6 +181,8 @@ class CudaBackend final : public Backend {
   Device device_;
   DenseFamilies dense_;
   ChainFamilies chains_;
+  AttentionFamilies attention_;
+  std::unique_ptr<Family<Selection>> selection_;
   mutable WorkspacePool pool_;
   mutable TableStore store_;
 };

@@ -99,6 +99,13 @@ ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu) {
   return families;
 }
 
+AttentionFamilies make_attention_families(const Gpu& gpu) {
+  AttentionFamilies families;
+  if (has(gpu, Needs::kHopper)) families.add("wgmma", sm90::make_wgmma_attention(gpu));
+  families.add("simt", make_simt_attention());
+  return families;
+}
+
 std::vector<std::string> sparse_candidates(const Gpu& gpu) { return candidates_of(kSparseFamilies, gpu); }
 
 std::vector<std::string> dense_candidates(const Gpu& gpu) { return candidates_of(kDenseFamilies, gpu); }

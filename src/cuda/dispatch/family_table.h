@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda/kernels/attention/chain/families.h"
+#include "cuda/kernels/attention/softmax/families.h"
 #include "cuda/runtime/dense_product.h"
 #include "cuda/runtime/preparation.h"
 
@@ -20,6 +21,8 @@ DenseFamilies make_dense_families(const Gpu& gpu);
 
 /// `dense` outlives the result.
 ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu);
+
+AttentionFamilies make_attention_families(const Gpu& gpu);
 
 /// A hint for every variant of every family that the device has, in the order of preference.
 std::vector<std::string> sparse_candidates(const Gpu& gpu);

@@ -44,6 +44,12 @@ __device__ __forceinline__ void round_fragment(const float* values, HalfFragment
   for (int i = 0; i < 8; i += 2) fragment[i / 2] = round_pair<Half>(values[i], values[i + 1]);
 }
 
+template <typename Half, int kCount>
+__device__ __forceinline__ void round_fragments(const float* values, HalfFragment (&fragments)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; i++) round_fragment<Half>(values + 8 * i, fragments[i]);
+}
+
 /// Value `i` of the fragment, in the order of a FloatFragment.
 template <typename Half>
 __device__ __forceinline__ float widen(const HalfFragment& fragment, int i) {

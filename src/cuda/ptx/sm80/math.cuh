@@ -58,5 +58,6 @@ template <typename Address>
 __device__ __forceinline__ void make_opaque(Address& address) {
   asm volatile("" : "+l"(address));
 }
+__device__ __forceinline__ void make_opaque(uint32_t& address) { asm volatile("" : "+r"(address)); }
 
 }  // namespace bsgemm::cuda

@@ -26,6 +26,15 @@ __device__ __forceinline__ T shuffle(T value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
 
+/// Combines a value over each run of `lanes` neighbouring lanes, a power of two.
+template <typename T, typename Combine>
+__device__ __forceinline__ T reduce_lanes(int lanes, T value, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < lanes; distance *= 2)
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  return value;
+}
+
 /// Each two lanes whose numbers differ by the bit `distance` swap the lower one's `second` for the upper one's `first`.
 /// A round for each bit transposes a square of registers and lanes.
 __device__ __forceinline__ void shuffle_swap(int distance, uint32_t& first, uint32_t& second) {

@@ -22,6 +22,14 @@ struct Mbarrier {
         "{.reg .pred one; elect.sync _|one, 0xFFFFFFFF; @one mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address)
         : "memory");
   }
+  __device__ void arrive_for_warp(uint32_t arrivals) const {
+    __syncwarp();
+    asm volatile(
+        "{.reg .pred one; elect.sync _|one, 0xFFFFFFFF; @one mbarrier.arrive.shared::cta.b64 _, [%0], %1;}" ::"r"(
+            address),
+        "r"(arrivals)
+        : "memory");
+  }
   /// Arrives, and holds the phase open until TMA has delivered `bytes` more.
   __device__ void arrive_and_expect_tx(uint32_t bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");

@@ -44,6 +44,13 @@ __device__ __forceinline__ void tma_load(uint32_t to, const TensorMap& map, cons
   tma_load(to, map.descriptor, BoxCoordinates(map, corner), barrier);
 }
 
+/// Contiguous bytes, in multiples of 16.
+__device__ __forceinline__ void bulk_load(uint32_t to, const void* from, uint32_t bytes, Mbarrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier.address)
+               : "memory");
+}
+
 /// Reads L2 once, and delivers to the same address and barrier in both CTAs of a pair.
 __device__ __forceinline__ void tma_load_multicast(uint32_t to, const CUtensorMap& map, const BoxCoordinates& at,
                                                    Mbarrier barrier) {

@@ -144,10 +144,7 @@ class FusedChain final : public ChainFamily {
     const int64_t heads = batch.ndim > 0 ? batch.shape[batch.ndim - 1] : 1;
     const int64_t entries = batch.kept_entries() / heads;
     const auto operand = [&](const View& given, int64_t rows, int64_t cols) {
-      const View view = with_heads(given, batch);
-      const bool has_heads = view.block_stride != 0;
-      return ChainOperand{make_tensor_map(view, {rows, cols, has_heads ? heads : 1, entries}, {kBoxSide, kBoxSide}),
-                          has_heads};
+      return make_head_map(with_heads(given, batch), {rows, cols, heads, entries}, {kBoxSide, kBoxSide});
     };
     const WholeParts parts = parts_of(chain, split.parts);
     View out = with_heads(chain.out, batch);

@@ -10,6 +10,7 @@
 #include "cuda/parts/sm90/dense_epilogue.cuh"
 #include "cuda/parts/sm90/pipeline.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
+#include "cuda/parts/sm90/wgmma_slices.cuh"
 #include "cuda/parts/split_k.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
@@ -31,8 +32,8 @@ struct ChainStage {
   __device__ static int b_boxes(const ChainParams& params) { return params.inner_boxes * kRowBoxes; }
 };
 
-__device__ __forceinline__ void load_chain_box(const Pipeline& pipeline, const ChainOperand& operand,
-                                               const ChainItem& item, int32_t row, int32_t col) {
+__device__ __forceinline__ void load_chain_box(const Pipeline& pipeline, const HeadMap& operand, const ChainItem& item,
+                                               int32_t row, int32_t col) {
   tma_load(pipeline.data() + lane_index() * kBoxBytes, operand.map,
            BoxCorner{row, col, operand.has_heads ? item.head : 0, item.entry}, pipeline.full());
 }
@@ -160,14 +161,10 @@ class ChainMainloop {
 
   __device__ __forceinline__ void multiply_by_b(uint32_t stage) {
     const auto multiply = [&](auto k_major, auto deep) BSGEMM_INLINED {
-      using B = SmemDescriptor<k_major>;
-      const B b = B::at(stage, kBoxPitch, kBoxBytes);
+      const SmemSlices<k_major> b{SmemDescriptor<k_major>::at(stage, kBoxPitch, kBoxBytes),
+                                  Stage::kRowBoxes * kBoxBytes};
       wgmma_fence();
-#pragma unroll
-      for (int k = 0; k < (deep ? kMostInnerBoxes : 1) * kBoxFragments; k++) {
-        const uint32_t offset = k / kBoxFragments * Stage::kRowBoxes * kBoxBytes + k % kBoxFragments * B::kSliceBytes;
-        wgmma<Stage::kRows, Half>(middle_, a_[k], b.moved(offset), k > 0);
-      }
+      wgmma_slices<Stage::kRows, (deep ? kMostInnerBoxes : 1) * kBoxFragments, Half>(middle_, a_, b, false);
       wgmma_commit();
     };
     static_switch<Half>(!params_.b.map.column_major, kMostInnerBoxes > 1 && params_.inner_boxes > 1,
@@ -196,14 +193,11 @@ class ChainMainloop {
 
   __device__ __forceinline__ void multiply_by_c(uint32_t stage, float* acc) {
     static_switch(params_.c.map.column_major, [&](auto k_major) BSGEMM_INLINED {
-      using C = SmemDescriptor<k_major>;
-      const C c = C::at(stage + Stage::b_boxes(params_) * kBoxBytes, kBoxPitch, kBoxBytes);
+      const uint32_t first = stage + Stage::b_boxes(params_) * kBoxBytes;
+      const SmemSlices<k_major> c{SmemDescriptor<k_major>::at(first, kBoxPitch, kBoxBytes),
+                                  Stage::kWidthBoxes * kBoxBytes};
       wgmma_fence();
-#pragma unroll
-      for (int k = 0; k < kMiddleFragments; k++) {
-        const uint32_t offset = k / kBoxFragments * Stage::kWidthBoxes * kBoxBytes + k % kBoxFragments * C::kSliceBytes;
-        wgmma<kShape.width, Half>(acc, rounded_[k], c.moved(offset));
-      }
+      wgmma_slices<kShape.width, kMiddleFragments, Half>(acc, rounded_, c, true);
       wgmma_commit();
     });
   }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/kernels/attention/head_map.h"
 #include "cuda/parts/sm90/dense_params.h"
 #include "cuda/runtime/device_pattern.h"
 #include "cuda/runtime/family.h"
@@ -25,16 +26,10 @@ struct ChainShape {
   bool operator==(const ChainShape&) const = default;
 };
 
-/// The batch's innermost dimension, its *heads*, is the map's blocks. The one outside that is its entries.
-struct ChainOperand {
-  TensorMap map;
-  bool has_heads;  ///< Otherwise it is broadcast along them.
-};
-
 /// A work item is a rank, a tile of rows, a head, an entry and a part in the workspace, counted in that order from the
 /// fastest. A sum is split among ranks or such parts, never both.
 struct ChainParams {
-  ChainOperand a, b, c;
+  HeadMap a, b, c;     ///< The heads are the batch's innermost dimension.
   DenseOutput target;  ///< Its entries are `part * entries + entry`.
   DenseStages pipeline;
   schedule::FastDivmod row_tiles, heads, entries;

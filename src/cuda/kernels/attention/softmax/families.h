@@ -1,0 +1,27 @@
+// The kernel families of softmax attention.
+#pragma once
+
+#include <memory>
+
+#include "cuda/runtime/family.h"
+
+namespace bsgemm::cuda {
+
+/// Going forward, only `forward` is set.
+struct AttentionProblem : AttentionBackward {
+  bool is_backward = false;
+};
+
+using AttentionFamily = Family<AttentionProblem>;
+using AttentionFamilies = Families<AttentionProblem>;
+
+/// Family "simt": any call, without tensor cores.
+std::unique_ptr<AttentionFamily> make_simt_attention();
+
+namespace sm90 {
+/// Family "wgmma": fp16 and bf16, with head sizes up to 128 and block sides that are multiples of 16. Going forward, a
+/// block may have any number of queries. It copies the inputs that TMA cannot read.
+std::unique_ptr<AttentionFamily> make_wgmma_attention(const Gpu& gpu);
+}  // namespace sm90
+
+}  // namespace bsgemm::cuda
