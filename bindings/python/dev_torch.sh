@@ -18,6 +18,14 @@ test_torch() { # [PYTEST ARGUMENT...]
   BSGEMM_SERVE_LAYER=$(realpath "$build/bsgemm_serve_layer") "$torch_venv/bin/pytest" --quiet -k torch "$@"
 }
 
+# After need_torch_and_wheel, since pdoc imports what it describes.
+python_reference() {
+  say "Python reference"
+  "$torch_venv/bin/pip" install --quiet --disable-pip-version-check 'pdoc==16.*'
+  "$torch_venv/bin/python" docs/python_reference.py "$build/docs/python"
+  echo "The reference is $build/docs/python/index.html."
+}
+
 # Downloads the model, and takes minutes on a CPU.
 test_real_model() { BSGEMM_TEST_DOWNLOADS=1 test_torch -k test_distilgpt2; }
 
