@@ -1,9 +1,10 @@
-"""Trains one layer, and writes it as plain arrays for serve_layer.c, with some inputs and the outputs to expect."""
+"""Trains one layer, and saves it for serve_layer.c, with some inputs and the outputs to expect."""
 
 import argparse
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 
 import bsgemm.torch
 
@@ -24,7 +25,7 @@ for step in range(201):
     if step % 50 == 0:
         print(f"step {step:3}: loss {loss.item():.2e}")
 
-# The state dict's arrays are already what the C interface takes.
 folder.mkdir(parents=True, exist_ok=True)
-for name, array in {**layer.state_dict(), "x": x, "y": layer(x)}.items():
-    array.numpy(force=True).tofile(folder / f"{name}.bin")
+save_file(layer.state_dict(), folder / "model.safetensors")
+for name, array in {"x": x, "y": layer(x)}.items():
+    array.numpy(force=True).tofile(folder / f"{name}.f32")

@@ -74,7 +74,7 @@ class SavedModule(MaskedModule):
         if self._handover is not None:
             self._handover.note_lent(destination[prefix + name] for name in own)
         # A distributed checkpoint must have every entry that is asked for, and those of release 1.0 lack this one.
-        if activation.name is not None and not _private.is_called_by(_DISTRIBUTED):
+        if not _private.is_called_by(_DISTRIBUTED):
             destination[prefix + ACTIVATION] = activation.entry(device)
 
     def _lend(self, sparse: list[Blocks], device: torch.device) -> tuple[Tensor, Tensor]:

@@ -48,6 +48,7 @@ def test_the_format(storage):
     state = Linear(60, 45, (16, 15), MASK, gate=True, storage=storage).state_dict()
     checksum, is_dense = zlib.crc32(bytes(MASK.ravel().tolist())), storage == "dense"
     assert state.pop("bsgemm_header").tolist() == [1, 60, 45, 16, 15, is_dense, checksum]
+    assert state.pop("bsgemm_activation").tolist() == [0, 0]
     assert {key: value.shape for key, value in state.items()} == {
         "weight": (45, 60) if is_dense else (5, 16, 15),
         "bias": (45,),
@@ -142,7 +143,7 @@ SPARSE_FAULTS = [
     ({"2.bsgemm_header": with_field(5, 7)}, "is damaged"),
     ({"2.bsgemm_header": lambda header: header[:4]}, "is damaged"),
     ({"2.bsgemm_header": torch.Tensor.half}, "expected values of torch.int64"),
-    ({"2.bsgemm_header": None}, "lacks '2.bsgemm_header'|unexpected '2.mask'"),
+    ({"2.bsgemm_header": None}, "lacks '2.bsgemm_header'|unexpected .*'2.mask'"),
     ({"2.mask": None}, "lacks '2.mask'"),
     ({"2.mask": lambda mask: mask.flatten().roll(1).view_as(mask)}, "checksum"),
     ({"2.mask": torch.t}, r"has shape \[3, 4\]"),
