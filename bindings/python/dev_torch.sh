@@ -7,7 +7,7 @@ need_torch_and_wheel() {
   local pip=("$torch_venv/bin/pip" install --quiet --disable-pip-version-check --no-compile)
   need_venv_module
   [[ -x $torch_venv/bin/pip ]] || "$python" -m venv "$torch_venv"
-  "${pip[@]}" 'torch==2.11.*' 'transformers==5.17.*' 'diffusers==0.43.*' matplotlib pytest
+  "${pip[@]}" 'torch==2.11.*' 'transformers==5.17.*' 'diffusers==0.43.*' 'peft==0.22.*' onnxscript matplotlib pytest
   "${pip[@]}" --force-reinstall --no-deps "$build"/python/bsgemm-*.whl
 }
 
@@ -27,7 +27,7 @@ python_reference() {
 }
 
 # Downloads the model, and takes minutes on a CPU.
-test_real_model() { BSGEMM_TEST_DOWNLOADS=1 test_torch -k test_distilgpt2; }
+test_real_model() { BSGEMM_TEST_DOWNLOADS=1 test_torch -k distilgpt2; }
 
 bench_in_torch() { # NAME [ARGUMENT...]
   local script=${1/-/_}

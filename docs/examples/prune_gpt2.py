@@ -5,10 +5,9 @@ import copy
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from tqdm import trange
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import bsgemm.torch
 
@@ -91,10 +90,7 @@ def main() -> None:
     model.save_pretrained(arguments.out)
     tokenizer.save_pretrained(arguments.out)
 
-    # from_pretrained() knows only dense layers, so make the model from its configuration and load it here.
-    reloaded = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(arguments.out))
-    bsgemm.torch.load_checkpoint(reloaded, load_file(arguments.out / "model.safetensors"))
-    reloaded.to(arguments.device).eval()
+    reloaded = AutoModelForCausalLM.from_pretrained(arguments.out).to(arguments.device)
 
     prompt = tokens.new_tensor([tokenizer.encode(arguments.prompt or " ".join(text.split()[:3]))])
     with torch.inference_mode():

@@ -1,6 +1,7 @@
-"""Shows a plan as text or as a picture."""
+"""Shows a plan as text or as a picture, and lays out tables."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from bsgemm._pattern import Pattern
 
 _MOST_PIXELS = 1024
+_MOST_LINES, _MOST_COLUMNS, _SHADES = 12, 96, ".-+*#"
 _ELEMENT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
 
@@ -46,6 +48,28 @@ def _balance(lines: NDArray[np.int32], count: int) -> str:
     )
 
 
+def _shares(plan: Pattern, most: tuple[int, int]) -> tuple[NDArray[np.float64], list[int]]:
+    """A cell of a large pattern stands for several blocks. Returns the share that each has, and a cell's sides."""
+    step = [max(math.ceil(side / limit), 1) for side, limit in zip(plan.grid, most, strict=True)]
+    sides = [np.bincount(np.arange(max(side, 1)) // each) for side, each in zip(plan.grid, step, strict=True)]
+    counts, (rows, cols) = np.zeros([len(each) for each in sides]), plan.blocks
+    np.add.at(counts, (rows // step[0], cols // step[1]), 1)
+    return counts / np.outer(*sides), step
+
+
+def drawing(plan: Pattern) -> str:
+    """A cell is "#" if it has all its blocks, and "." if it has none."""
+    shares = _shares(plan, (_MOST_LINES, _MOST_COLUMNS))[0]
+    levels = np.where(shares == 1, len(_SHADES) - 1, np.ceil(shares * (len(_SHADES) - 2))).astype(int)
+    return "\n".join("".join(_SHADES[level] for level in line) for line in levels)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Names on the left, and the other columns flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows)
+
+
 def plot(plan: Pattern, axes: Any) -> Any:
     if plan.is_dense:
         raise ValueError("the plan is dense; expected one with a pattern to draw")
@@ -53,11 +77,7 @@ def plot(plan: Pattern, axes: Any) -> Any:
         from matplotlib import pyplot
 
         axes = pyplot.gca()
-    # A pixel of a large pattern stands for several blocks, and its shade for the share of them that are present.
-    step = [max(math.ceil(side / _MOST_PIXELS), 1) for side in plan.grid]
-    image = np.zeros([max(math.ceil(side / each), 1) for side, each in zip(plan.grid, step, strict=True)])
-    rows, cols = plan.blocks
-    np.add.at(image, (rows // step[0], cols // step[1]), 1 / math.prod(step))
+    image, step = _shares(plan, (_MOST_PIXELS, _MOST_PIXELS))
     height, width = np.multiply(image.shape, step) * plan.block
     axes.imshow(image, cmap="Greys", vmin=0, vmax=image.max() or 1, extent=(0, width, height, 0))
     axes.set(xlim=(0, max(plan.shape[1], 1)), ylim=(max(plan.shape[0], 1), 0), xlabel="N", ylabel="K")

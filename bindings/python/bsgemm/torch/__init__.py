@@ -6,12 +6,16 @@ from bsgemm.torch._block_mask import from_block_mask
 from bsgemm.torch._checkpoint import CheckpointError
 from bsgemm.torch._conversion import densify, sparsify
 from bsgemm.torch._functional import addmm, backward_input, backward_weights, chain, forward, matmul
+from bsgemm.torch._imports import import_after
 from bsgemm.torch._linear import Linear
 from bsgemm.torch._loading import load_checkpoint
 from bsgemm.torch._model_attention import AttentionReport, densify_attention, sparsify_attention
 from bsgemm.torch._pruning import prune, regrow
 from bsgemm.torch._report import LayerReport, Report
 from bsgemm.torch._tensor import BlockSparseTensor
+
+import_after("transformers.modeling_utils", "bsgemm.torch._huggingface")
+import_after("peft.tuners.tuners_utils", "bsgemm.torch._peft")
 
 __all__ = [
     "AttentionReport",

@@ -1,12 +1,15 @@
 """Turns a model's dense layers into sparse ones, and back."""
 
 import warnings
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bsgemm._codes import STORAGES, code_of, dtype_code
 from bsgemm._geometry import Pair
+from bsgemm.torch._calibration import Calibrated, calibrate
 from bsgemm.torch._dense_layers import (
     dense_classes,
     matrix_of,
@@ -38,18 +41,26 @@ def sparsify(
     scope: str = "layer",
     storage: str = "packed",
     gate: bool = False,
+    calibration: Iterable[Any] | None = None,
+    progress: bool = True,
 ) -> Report:
-    """Replaces `nn.Linear` and Hugging Face `Conv1D` layers by sparse ones that keep their largest blocks.
+    """Replaces `nn.Linear` and Hugging Face `Conv1D` layers by sparse ones.
+
+    Without `calibration` they keep their largest blocks, and a trained model then needs training again.
 
     Call it before DDP or FSDP2. The report lists what matched and was left alone: output heads that no pattern names,
     matrices in other kinds of module, and, with a warning, layers with tied weights or hooks and those of subclasses.
 
     Args:
-        density: The fraction of blocks to keep, by Frobenius norm. Every layer keeps at least one.
+        density: The fraction of blocks to keep. Every layer keeps at least one.
         include: Shell-style patterns for the layers' names in `model.named_modules()`, such as "*.mlp.*". Each must
             match something. A head is taken only by a pattern other than "*".
         exclude: Likewise, for layers to leave out.
         scope: "layer" keeps that fraction of each layer; "global" ranks all their blocks together.
+        calibration: Batches of the model's inputs, each a tensor, a tuple of arguments or a dict of keywords. Blocks
+            are then chosen by their effect, the hidden units of MLPs are reordered, and what is kept is refitted. The
+            model changes only once all of that has succeeded.
+        progress: Whether calibration reports its progress on standard error.
         block, storage, gate: As in `Linear`.
     """
     block = checked_block(block)
@@ -59,12 +70,39 @@ def sparsify(
     layers, skipped = choose_layers(model, include, exclude)
     norms = {name: check_rankable(name, _block_norms(name, layer, block)) for name, layer in layers.items()}
     masks = top_blocks(norms, density, scope)
+    if calibration is not None and layers:
+        results = calibrate(model, layers, calibration, block, density, scope, storage, gate, progress)
+        return _install(model, layers, results, skipped)
     shapes = {name: matrix_of(layer).T.shape for name, layer in layers.items()}
     patterns = {name: Pattern(masks[name], shapes[name], block, storage) for name in layers}
     replace(model, {layer: to_sparse(layer, patterns[name], gate) for name, layer in layers.items()})
     guard_loading(model)
     return Report(
         {name: LayerReport.of(patterns[name].shape, block, masks[name], norms[name]) for name in layers}, skipped
+    )
+
+
+def _install(
+    model: nn.Module, layers: dict[str, nn.Module], results: dict[str, Calibrated], skipped: dict[str, str]
+) -> Report:
+    if unreached := [name for name in layers if name not in results]:
+        skipped |= dict.fromkeys(unreached, "no calibration batch calls it")
+        warnings.warn(f"sparsify left alone what no calibration batch calls: {', '.join(unreached)}", stacklevel=3)
+    pairs = {layers[name]: result.layer for name, result in results.items()}
+    replace(model, pairs)
+    for dense, sparse in pairs.items():
+        sparse.training = dense.training
+        if dense.bias is not None:  # Optimisers know the old parameter.
+            dense.bias.detach().copy_(sparse.bias)
+            sparse.bias = dense.bias
+    guard_loading(model)
+    found = ((name, *results[name]) for name in layers if name in results)
+    return Report(
+        {
+            name: LayerReport.of(layer.pattern.shape, layer.block, layer.mask.cpu(), error=error)
+            for name, layer, error in found
+        },
+        skipped,
     )
 
 

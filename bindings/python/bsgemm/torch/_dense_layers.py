@@ -31,10 +31,16 @@ def matrix_of(dense: nn.Module) -> Tensor:
 
 
 def to_sparse(
-    dense: nn.Module, pattern: Pattern, gate: bool, activation: str | None = None, slope: float | None = None
+    dense: nn.Module,
+    pattern: Pattern,
+    gate: bool,
+    activation: str | None = None,
+    slope: float | None = None,
+    matrix: Tensor | None = None,
 ) -> Linear:
-    """A layer with the dense one's values at the pattern's blocks. It leaves the random generators alone."""
-    matrix, settings = matrix_of(dense), {"activation": activation, "slope": slope, "storage": pattern.storage}
+    """A layer with the dense one's values, or the matrix's, at the pattern's blocks. It draws no random number."""
+    matrix = matrix_of(dense) if matrix is None else matrix
+    settings = {"activation": activation, "slope": slope, "storage": pattern.storage}
     layer = Linear(*pattern.shape, pattern.block, pattern.present, False, "meta", matrix.dtype, **settings)  # type: ignore[arg-type]
     layer.weight = parameter(from_dense(pattern, matrix), pattern, False, dense.weight.requires_grad)
     layer.bias = dense.bias
@@ -121,6 +127,8 @@ def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> No
         for name, child in list(parent._modules.items()):
             if child in replacements:
                 setattr(parent, name, replacements[child])
+                if name == "base_layer" and hasattr(parent, "fan_in_fan_out"):  # PEFT notes which way the weight lies.
+                    parent.fan_in_fan_out = not isinstance(replacements[child], nn.Linear)
     for module in model.modules():  # Nested tensors would cost each sparse layer two copies.
         if isinstance(module, nn.TransformerEncoder) and any(map(has_blocks, module.parameters())):
             module.use_nested_tensor = False

@@ -119,6 +119,8 @@ class Linear(SavedModule):
         if is_plain(input, input) and has_blocks(weight) and (gate is None or has_blocks(gate)):
             return _eager.call(input, weight, bias, gate, self.activation, self.slope)
 
+        if _private.is_exporting_onnx():
+            raise NotImplementedError("ONNX has no block-sparse product; call bsgemm.torch.densify(model) first")
         if _is_sparse(weight) and (gate is None or _is_sparse(gate)) and not _private.is_transformed():
             values, mask = values_and_mask(weight, weight)
             gate = None if gate is None else values_and_mask(gate, weight)[0]

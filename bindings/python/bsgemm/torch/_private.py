@@ -28,6 +28,8 @@ without_modes = _python_dispatch._disable_current_modes
 preserving_version = torch.autograd._unsafe_preserve_version_counter
 never_compiled = torch._disable_dynamo  # The public one imports the compiler at once, which takes seconds.
 tree_map_only = _pytree.tree_map_only
+tree_leaves = _pytree.tree_leaves
+TorchDispatchMode = _python_dispatch.TorchDispatchMode
 
 current_node = torch._C._current_autograd_node
 next_node_number = torch.autograd._get_sequence_nr
@@ -37,6 +39,14 @@ keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 def is_watched() -> bool:
     """Whether a dispatch mode, a transform or the JIT's tracer needs to see operators."""
     return bool(torch._C._len_torch_dispatch_stack() or is_transformed() or torch._C._is_tracing())
+
+
+def is_exporting_onnx() -> bool:
+    """The public function is always false under Dynamo, which the exporter falls back on."""
+    return "torch.onnx" in sys.modules and bool(torch.onnx.is_in_onnx_export())
+
+
+is_exporting_onnx._dynamo_marked_constant = True  # type: ignore[attr-defined]  # Dynamo calls it, and does not trace it.
 
 
 def is_symbolic(tensor: Tensor) -> bool:

@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
@@ -67,14 +68,55 @@ def test_an_exported_layer_is_served_from_c(run, tmp_path):
 
     first, *_, last = map(float, re.findall(r"loss (\S+)", run("docs/examples/export_layer.py", tmp_path).out))
     assert last < first / 100
-    x, y = ((tmp_path / f"{name}.bin").read_bytes() for name in "xy")
+    x, y = ((tmp_path / f"{name}.f32").read_bytes() for name in "xy")
     served = serve(x)
     assert (served.returncode, served.stdout) == (0, y)
     many = np.frombuffer(serve(9 * x).stdout, np.float32)
     np.testing.assert_allclose(many, np.frombuffer(9 * y, np.float32), atol=1e-5)
     assert b"middle of a row" in serve(x[:-4]).stderr
-    (tmp_path / "weight.bin").write_bytes(bytes(64))
-    assert b"weight.bin: it is missing, or not of the size" in serve(x).stderr
+    os.truncate(tmp_path / "model.safetensors", 1000)
+    assert b"model.safetensors is truncated" in serve(x).stderr
+
+
+def run_the_readme(model):
+    names = {}
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    (code,) = (each for each in code if "calibration=" in each)
+    exec(code.replace("distilbert/distilgpt2", model), names)
+    loaded, x = names["AutoModelForCausalLM"].from_pretrained("pruned"), names["tokens"][:, :256]
+    assert torch.equal(loaded(x).logits, names["model"](x).logits)
+    return loaded, names["tokenizer"]
+
+
+def test_the_readme_on_a_tiny_model(monkeypatch, tmp_path, capsys):
+    tiny_models = pytest.importorskip("tiny_models")
+    monkeypatch.chdir(tmp_path)
+    for each in (tiny_models.language_model("gpt2"), tiny_models.tokenizer()):
+        each.save_pretrained("tiny")
+    run_the_readme("tiny")
+    assert "'generated_text': 'A class is" in capsys.readouterr().out
+
+
+@pytest.mark.skipif("BSGEMM_TEST_DOWNLOADS" not in os.environ, reason="./dev test-all runs it")
+def test_the_readme_on_distilgpt2(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    pruned, tokenizer = run_the_readme("distilbert/distilgpt2")
+    dense = type(pruned).from_pretrained("distilbert/distilgpt2")
+    x = tokenizer(topics["types"], return_tensors="pt", max_length=1024, truncation=True).input_ids.view(4, 256)
+    with torch.no_grad():
+        assert (pruned(x, labels=x).loss - dense(x, labels=x).loss).exp() < 1.3
+
+
+def test_the_pruning_benchmarks(run, tmp_path):
+    tiny_models = pytest.importorskip("tiny_models")
+    for each in (tiny_models.language_model("gpt2"), tiny_models.tokenizer()):
+        each.save_pretrained(tmp_path)
+    options = "--densities 1 --tokens 512 --held-out 256 --device cpu"
+    table = run("tests/bench/pruning_quality.py", "--models", tmp_path, *options.split()).out
+    rows = re.findall(r"\| (\S+ \| \S+) \| \d+ \|\n", table)
+    assert rows == rows[:1] * 5  # With nothing to drop, every method gives the dense model.
+    options = "--features 128 --hidden 256 --tokens 256 --device cpu"
+    assert "MLP and attention: " in run("tests/bench/pruning_time.py", *options.split()).out
 
 
 def test_the_manuals_code(monkeypatch, tmp_path):

@@ -1,0 +1,89 @@
+"""A sparse layer as its checkpoint has it, for loaders that fill a model one plain tensor at a time."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from bsgemm.torch import _functional, _layouts
+from bsgemm.torch._checkpoint import (
+    ACTIVATION,
+    HEADER,
+    MASK,
+    Activation,
+    CheckpointError,
+    entry,
+    read_activation,
+    read_pattern,
+)
+from bsgemm.torch._dense_layers import matrix_of
+from bsgemm.torch._kernels import aligned
+from bsgemm.torch._linear import Linear
+from bsgemm.torch._tensor import parameter
+
+VALUES, _DESCRIPTION = ("weight", "bias", "gate"), (MASK, HEADER, ACTIVATION)
+ENTRIES = (*VALUES, *_DESCRIPTION, "weight_scale")
+
+
+class StoredLayer(nn.Module):
+    """Stands in for a dense layer, with room for a checkpoint's entries. It can run, but its mask is fixed."""
+
+    def __init__(self, dense: nn.Module, entries: Mapping[str, Tensor], prefix: str) -> None:
+        super().__init__()
+        self.pattern = pattern = read_pattern(entries, prefix)
+        self.activation, self.slope = read_activation(entries, prefix) or Activation(None, None)
+        self.was_conv1d = not isinstance(dense, nn.Linear)
+        self.out_features, self.in_features = matrix_of(dense).shape
+        if pattern.shape != (shape := (self.in_features, self.out_features)):
+            raise CheckpointError(f"the checkpoint has {prefix[:-1]!r} with features {pattern.shape}; expected {shape}")
+        if prefix + "weight_scale" in entries:
+            raise CheckpointError(f"{prefix[:-1]!r} has 8-bit weights, which this bsgemm lacks")
+
+        needed = {"weight": True, "bias": dense.bias is not None, "gate": False}
+        for name, size in zip(VALUES, (pattern.weight_shape, pattern.shape[1:], pattern.gate_shape), strict=True):
+            is_saved = needed[name] or prefix + name in entries
+            if is_saved and (found := entry(entries, prefix + name).shape) != size:
+                raise CheckpointError(f"{prefix + name!r} has shape {list(found)}; expected {list(size)}")
+            self.register_parameter(name, nn.Parameter(dense.weight.new_empty(size)) if is_saved else None)
+        self._description = {name: entries[prefix + name] for name in _DESCRIPTION if prefix + name in entries}
+        for name, each in self._description.items():
+            self.register_buffer(name, each)
+
+    def restore_pattern(self) -> None:
+        """A loader may have cast the integers along with the weights."""
+        for name, each in self._description.items():
+            device = self._buffers[name].device
+            self._buffers[name] = each if device.type == "meta" else each.to(device)
+
+    def forward(self, input: Tensor) -> Tensor:
+        pattern = self.pattern
+        return _functional.forward(
+            input,
+            aligned(self.weight),
+            pattern.mask_on(input.device),
+            pattern.block,
+            shape=pattern.shape,
+            storage=pattern.storage,
+            bias=aligned(self.bias),
+            gate=aligned(self.gate),
+            activation=self.activation,
+            slope=self.slope,
+        )
+
+    @torch.no_grad()
+    def to_layer(self) -> Linear:
+        """It takes over the values' memory."""
+        pattern = self.pattern
+        settings = {"activation": self.activation, "slope": self.slope, "storage": pattern.storage}
+        layer = Linear(*pattern.shape, pattern.block, pattern.present, False, "meta", self.weight.dtype, **settings)  # type: ignore[arg-type]
+        for name, is_gate in (("weight", False), ("gate", True)):
+            if (stored := getattr(self, name)) is not None:
+                values = aligned(stored.detach())
+                if _layouts.has_unused(pattern, is_gate):  # The format lets a file hold anything there.
+                    _layouts.clear_unused(pattern, values := values.clone(), is_gate)
+                setattr(layer, name, parameter(values, pattern, is_gate))
+        layer.bias = None if self.bias is None else nn.Parameter(aligned(self.bias.detach()))
+        layer.was_conv1d, layer.training = self.was_conv1d, self.training
+        for each in (layer, *layer.parameters()):
+            each._is_hf_initialized = True  # Or init_weights() would draw them again.
+        return layer
