@@ -1,4 +1,4 @@
-"""`python -m bsgemm`: lists devices and kernels, or times a pattern against the dense product."""
+"""The `bsgemm` command, which is also `python -m bsgemm`."""
 
 import argparse
 import sys
@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import bsgemm
-from bsgemm import _bench, raw
+from bsgemm import _bench, _inspect, _prune, raw
 from bsgemm._codes import DTYPES, PRODUCTS
 from bsgemm._workbench import Workbench
 
@@ -41,15 +41,22 @@ def _kernels(device: str, dtype: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bsgemm", description="Block-sparse matrix products.")
+    parser = argparse.ArgumentParser(prog="bsgemm", description="Block-sparse matrix products.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="list the devices and their kernels").set_defaults(run=_info)
-    bench = commands.add_parser("bench", help="time your shape and mask against the dense product")
-    _bench.add_arguments(bench)
-    bench.set_defaults(run=_bench.run)
+    for name, module, purpose in (
+        ("bench", _bench, "time your shape and mask against the dense product"),
+        ("prune", _prune, "prune a language model, and compare it with the original"),
+        ("inspect", _inspect, "list a checkpoint's sparse layers, and draw their masks"),
+    ):
+        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
     arguments = parser.parse_args()
     try:
         arguments.run(arguments)
+    except BrokenPipeError:  # As after `| head`.
+        sys.stdout = None
     except (EOFError, ImportError, MemoryError, OSError, TypeError, ValueError, bsgemm.UnsupportedError) as error:
         sys.exit(f"bsgemm: {error}")
 

@@ -1,4 +1,4 @@
-"""`python -m bsgemm bench`: times a user's pattern at several block sizes, beside the dense products."""
+"""`bsgemm bench`: times a user's pattern at several block sizes, beside the dense products."""
 
 import argparse
 import functools

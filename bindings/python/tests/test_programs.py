@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -89,3 +90,15 @@ def test_the_manuals_code() -> None:
         exec(code, names)
     assert [np.unique(names[name]).tolist() for name in "cxe"] == [[65], [129], [64 * 64]]
     np.testing.assert_array_equal(names["plan"].unpack(names["w"]), np.eye(64))
+
+
+def test_inspect(command):
+    shutil.copy(Path(__file__).parent / "pytorch/version_1_activations.safetensors", "model.safetensors")
+    printed = command("inspect .")
+    for name, layer in bsgemm.Checkpoint(".").items():
+        lines = ("".join(".#"[int(present)] for present in row) for row in layer.plan.mask)
+        assert f"{name}, inputs down and outputs across:\n" + "\n".join(lines) in printed
+    assert re.search(r"\n0 +3 x 4 .* leaky_relu 0.25\n1 +4 x 3 .* none\n", printed)
+    for line, cause in (("inspect . 2", "no sparse layer matches '2'"), ("inspect w.npy", "expected a safetensors")):
+        with pytest.raises(SystemExit, match=cause):
+            command(line)
