@@ -1,4 +1,4 @@
-"""Installs a conda-forge package where there is no conda client: conda_install.py PACKAGE PREFIX."""
+"""Installs conda-forge packages where there is no conda client: conda_install.py PREFIX PACKAGE..."""
 
 import asyncio
 import sys
@@ -6,8 +6,8 @@ import sys
 import rattler
 
 
-async def install(package: str, prefix: str) -> None:
-    records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
+async def install(prefix: str, *packages: str) -> None:
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False)
 
 

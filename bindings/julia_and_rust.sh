@@ -7,15 +7,8 @@ has_new_julia() { has julia && julia --startup-file=no -e 'exit(VERSION < v"1.10
 need_julia() {
   local prefix=$venv/julia package='julia=1.12'
   has_new_julia && return
-  if [[ ! -x $prefix/bin/julia ]]; then
-    say "installing $package in .venv/julia"
-    if has micromamba; then
-      micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package"
-    else
-      pip_install 'py-rattler==0.30.*'
-      "$venv/bin/python" bindings/conda_install.py "$package" "$prefix"
-    fi || die "could not install Julia; please put version 1.10 or later on the PATH"
-  fi
+  [[ -x $prefix/bin/julia ]] || conda_install "$prefix" "$package" ||
+    die "could not install Julia; please put version 1.10 or later on the PATH"
   julia() { "$venv/julia/bin/julia" "$@"; } # The folder's other programs stay off the PATH.
 }
 

@@ -15,11 +15,11 @@ make_clean_environment() {
 
 clean_pip() { CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$clean/bin/pip" --quiet --disable-pip-version-check "$@"; }
 
-# Installs the package with no more than it requires, and runs the README's example, whose comment is its output.
+# Installs the package with no more than it requires, and runs the README's first example, whose comment is its output.
 check_install() { # WHAT PIP INSTALLS
   local example printed
   clean_pip install --no-compile "$1"
-  example=$(sed -n '/^```python$/,/^```$/{/```/!p}' README.md)
+  example=$(sed -n '/^```python$/,/^```$/{/^```$/q;/```/!p}' README.md)
   printed=$(cd "$clean" && bin/python -I -c "$example")
   [[ $printed == "${example##*# }" ]] || die "installed from $1, the README's example printed: $printed"
 }
@@ -49,6 +49,28 @@ test_python() ( # [PYTEST ARGUMENT...]
   build_wheel
   check_wheel "$build/python"
   run_pytest "$@"
+)
+
+# conda-forge's compiler links against glibc 2.28, whatever this machine has. The C++ runtime goes inside the module.
+publishable_wheel() (
+  local prefix=$venv/manylinux machine tools folder
+  machine=$(uname -m)
+  tools=$prefix/bin/$machine-conda-linux-gnu
+  folder=$(realpath --canonicalize-missing "$build-wheel")
+  [[ -x $tools-g++ ]] || conda_install "$prefix" "gxx_impl_linux-${machine/x86_/}=12" "sysroot_linux-${machine/x86_/}=2.28"
+  [[ -x $venv/bin/auditwheel ]] || pip_install auditwheel patchelf
+  say wheel
+  make_clean_environment
+  CC=$tools-gcc CXX=$tools-g++ CUDAHOSTCXX=$tools-g++ LDFLAGS='-static-libstdc++ -static-libgcc' \
+    BSGEMM_CUDA=${BSGEMM_CUDA:-ON} SKBUILD_BUILD_DIR=$folder clean_pip wheel --no-deps --wheel-dir "$clean/built" .
+  auditwheel repair --plat "manylinux_2_28_$machine" --only-plat --wheel-dir "$clean/repaired" "$clean"/built/*.whl
+  check_wheel "$clean/repaired"
+  (cd "$clean" && bin/bsgemm info)
+  [[ ${BSGEMM_CUDA:-} == OFF ]] || "$tools-readelf" --sections "$clean"/lib/*/site-packages/bsgemm/_raw.abi3.so |
+    grep nv_fatbin >/dev/null || die "the wheel holds no GPU code"
+  mkdir -p dist
+  cp "$wheel" dist
+  echo "The wheel is dist/${wheel##*/}."
 )
 
 # Each of these compiles the library afresh, so for the CPU only.
