@@ -18,6 +18,7 @@ from bsgemm.torch._kernels import sum_dtype
 _CHUNK_TOKENS = 2048
 # Hidden units are many and seldom active, so what holds among them in a few thousand tokens may not hold in other text.
 _DAMPING, _UNIT_REFIT_DAMPING, _UNIT_RANKING_DAMPING = 0.02, 0.08, 0.7
+_FEW_TOKENS_PER_UNIT = 6  # With more than this, the units' damping falls in proportion, down to a tenth.
 _TRUST_IN_GRADIENTS = 0.5  # An exponent. Less than 1, since a few tokens make up most of a unit's sum.
 
 
@@ -89,8 +90,9 @@ class Fitter:
         """Sorts the hidden units, so that the weakest fill whole blocks, and spends the blocks on the others."""
         last, (width, _) = dense[stage.last], dense[stage.last].weights.shape
         live = self._live_units(stage, dense)
+        doubt = min(max(_FEW_TOKENS_PER_UNIT * width / sum(map(len, inputs)), 0.1), 1)
         mean, _, gram, _ = _moments(((_hidden(stage, dense, x), None) for x in _chunks(inputs)), last)
-        order, fits = self._ranked_units(stage.last, last, gram, live), {}
+        order, fits = self._ranked_units(stage.last, last, gram, live, doubt), {}
         sample = next(_chunks(inputs))
         for layer in stage.firsts:
             starts = range(0, dense[layer].weights.shape[1], width)
@@ -110,13 +112,12 @@ class Fitter:
             )
             moments = _moments(pairs, last)
         del gram
-        return {**fits, stage.last: self._fit_last(stage.last, last, kept, *moments)}
+        return {**fits, stage.last: self._fit_last(stage.last, last, kept, doubt, *moments)}
 
-    def _fit_last(
-        self, layer: nn.Module, last: Affine, kept: Tensor, mean: Tensor, target: Tensor, gram: Tensor, products: Tensor
-    ) -> Fit:
+    def _fit_last(self, layer: nn.Module, last: Affine, kept: Tensor, doubt: float, *moments: Tensor) -> Fit:
         """From the pruned MLP's units to the dense one's output. The damping pulls towards the original weights."""
-        gram.diagonal().add_(pull := damping(gram, _UNIT_REFIT_DAMPING))
+        mean, target, gram, products = moments
+        gram.diagonal().add_(pull := damping(gram, doubt * _UNIT_REFIT_DAMPING))
         weights = solve(gram, products + pull[:, None] * last.weights[kept])
         mask, factors = self._full_mask(Affine(weights, None)), self._output_factors(layer, last)
         weights, mask = keep_blocks(weights, gram, factors, self._block, mask, self._counts[layer])
@@ -124,13 +125,13 @@ class Fitter:
         weights = pad(weights, (0, 0, 0, len(last.weights) - len(kept)))
         return Fit(Affine(weights, bias), pad(mask, (0, 0, 0, len(self._full_mask(last)) - len(mask))))
 
-    def _ranked_units(self, layer: nn.Module, last: Affine, gram: Tensor, live: int) -> Tensor:
+    def _ranked_units(self, layer: nn.Module, last: Affine, gram: Tensor, live: int, doubt: float) -> Tensor:
         factors = torch.ones_like(gram[0])
         if layer in self._sensitivities:  # Some units' errors matter more to the model than their size suggests.
             sizes = (gram.diagonal().clamp_min(0) * last.weights.square().sum(1)).double()
             ratios = self._sensitivities[layer].inputs / sizes
             factors = _tempered(ratios.where(sizes > 0, torch.nan)).to(gram)
-        return rank_inputs(last.weights, gram + damping(gram, _UNIT_RANKING_DAMPING).diag(), factors, live)
+        return rank_inputs(last.weights, gram + damping(gram, doubt * _UNIT_RANKING_DAMPING).diag(), factors, live)
 
     def _feeding(self, first: Affine, width: int, live: int) -> Tensor:
         """The mask of the blocks that feed the first `live` of `width` units."""
