@@ -227,7 +227,7 @@ class Learner:
     def __init__(self, device, block):
         torch.manual_seed(0)
         self.project, self.block = nn.Linear(128, 3 * 128, device=device), block
-        self.optimizer = torch.optim.SGD(self.project.parameters(), lr=5)
+        self.optimizer = torch.optim.SGD(self.project.parameters(), lr=0.3)
 
     def step(self, x):
         self.optimizer.zero_grad()
