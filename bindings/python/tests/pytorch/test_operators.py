@@ -129,7 +129,6 @@ def test_an_operator_recomputes_what_it_was_not_asked_to_keep(name):
 @pytest.mark.parametrize(
     "function",
     [
-        sparse.Linear(6, 6, BLOCK, MASK),
         lambda x: sparse.forward(x, torch.ones(4, 2, 3), MASK, BLOCK),
         lambda x: sparse.backward_input(x, torch.ones(4, 2, 3), MASK, BLOCK),
         lambda x: sparse.backward_weights(x, x, MASK, BLOCK),

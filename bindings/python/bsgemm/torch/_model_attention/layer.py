@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bsgemm._geometry import Pair
+from bsgemm.torch import _private
 from bsgemm.torch._attention import attention, select_blocks
 from bsgemm.torch._model_attention.pieces import Entry, Piece, read_entries
 
@@ -112,7 +113,7 @@ class SparseLayer:
             return "a mask inside a CUDA graph" if torch.cuda.is_current_stream_capturing() else None
         return None
 
-    @torch.compiler.disable
+    @_private.never_compiled
     def _attend_under(self, mask: Tensor, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor | None:
         entries = self._read(mask, (q.shape[2], k.shape[2]))
         if entries is None:
