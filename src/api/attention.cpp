@@ -72,7 +72,8 @@ bsgemm_attention_options read_attention_options(const bsgemm_attention_options* 
 
 /// 0 stands for a share that is not given.
 double read_share(double share, const char* name) {
-  if (!(share >= 0 && share <= 1)) fail(BSGEMM_INVALID, name, " is ", share, "; expected a share, up to 1");
+  if (std::isnan(share) || share < 0 || share > 1)
+    fail(BSGEMM_INVALID, name, " is ", share, "; expected a share, up to 1");
   return share == 0 ? 1 : share;
 }
 

@@ -138,12 +138,13 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
     const std::span<Real> weights(scores_ + row.blocks.first, all.size());
     const Real top = *std::ranges::max_element(weights);
     for (Real& weight : weights) weight = std::exp(weight - top);
-    // A NaN here ends no list.
     double missing = selection_.mass * std::accumulate(weights.begin(), weights.end(), 0.0);
     std::ranges::sort(best, std::greater{});
-    int64_t count = 0;
-    while (count < row.quota && !(count >= row.forced && missing <= 0)) missing -= scores_[best[count++].second];
-    return best.first(count);
+    for (int64_t count = 0; count < row.quota; count++) {
+      if (count >= row.forced && missing <= 0) return best.first(count);  // NaN ends no list.
+      missing -= scores_[best[count].second];
+    }
+    return best;
   }
 
   const Selection& selection_;

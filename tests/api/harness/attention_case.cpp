@@ -44,7 +44,7 @@ void draw_options(AttentionCase& test, Random& random) {
   if (random.chance(0.25)) test.window = Sides{side(), side()};
   if (random.chance(0.35)) {
     for (int64_t entry = 0; entry < test.batch; entry++) {
-      const int64_t odd = random.pick<int64_t>({-3, 0, 1, test.keys, test.keys + 70});
+      const auto odd = random.pick<int64_t>({-3, 0, 1, test.keys, test.keys + 70});
       test.lengths.push_back(static_cast<double>(random.chance(0.2) ? odd : random.between(1, test.keys)));
     }
   }

@@ -60,9 +60,8 @@ Values AttentionPattern::draw_blocks(int64_t query_block, bool is_full, Random& 
   const int64_t diagonal = std::max<int64_t>(position, 0) / test_.block.cols;
   const auto distance = [&](double block) { return std::abs(block - static_cast<double>(diagonal)); };
   random.shuffle(blocks);
-  std::ranges::stable_sort(blocks, {}, [&](double block) {
-    return test_.lists == Lists::kBand ? distance(block) : std::min(distance(block), 1.0);
-  });
+  if (test_.lists == Lists::kBand) std::ranges::sort(blocks, {}, distance);
+  std::iter_swap(blocks.begin(), std::ranges::min_element(blocks, {}, distance));
   blocks.resize(static_cast<size_t>(blocks_in_even_row(test_)));
   std::ranges::sort(blocks);
   return blocks;
