@@ -39,9 +39,7 @@ def go_on(name: str) -> None:
 
 print(f"The prompt ends with {tokenizer.decode(prompt.input_ids[0, -16:])!r}")
 go_on("dense")
-report = bsgemm.torch.sparsify_attention(
-    model, arguments.block, arguments.density, nearby=arguments.block, min_tokens=64, keep_lists=True
-)
+report = bsgemm.torch.sparsify_attention(model, arguments.block, arguments.density, min_tokens=64, keep_lists=True)
 go_on("sparse")
 print(f"Calls: {dict(report.calls)}. Each token after the prompt is too short a job to gain, and sees every key.")
 

@@ -112,7 +112,7 @@ def test_a_layer_attends_to_its_chosen_blocks_alone(device):
     sparse, report = sparse_copy(dense, 0.5, keep_lists=True)
     found = sparse(ids).logits
     blocks = torch.tensor(masks.from_lists(*report.lists[report.layers[0]]), device=device)
-    assert blocks[0, 0].sum(1).tolist() == [1, 2, 2, 2, 3]
+    assert blocks[0, 0].sum(1).tolist() == [1, 2, 3, 3, 3]
     elements = blocks.repeat_interleave(16, 2).repeat_interleave(16, 3)[..., :TOKENS, :TOKENS].tril()
     assert_near(found, dense(ids, attention_mask=elements).logits)
     assert not torch.allclose(found, dense(ids).logits, atol=0.01)
@@ -158,6 +158,8 @@ def test_what_cannot_be_expressed_runs_the_models_own(reason, kind, settings, ma
         return model(ids, attention_mask=mask).logits
 
     dense, ids = make(kind, **settings).train(), batch()["input_ids"]
+    if not dense._supports_sdpa:
+        pytest.skip("with this version of transformers, the model is refused")
     with pytest.warns(match=f"dense attention, because of {reason}"):
         assert torch.equal(logits(sparse_copy(dense, 0.1)[0]), logits(dense))
 

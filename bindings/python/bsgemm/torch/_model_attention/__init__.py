@@ -19,7 +19,7 @@ def sparsify_attention(
     density: float | None = None,
     *,
     mass: float | None = None,
-    nearby: int = 0,
+    nearby: int | None = None,
     per_group: bool = False,
     min_tokens: int | None = None,
     include: Names = "*",
@@ -33,7 +33,8 @@ def sparsify_attention(
     replaces the settings, and `densify_attention` is the way back.
 
     Args:
-        block: As in `select_blocks`; so are `density`, `mass`, `nearby` and `per_group`.
+        block: As in `select_blocks`; so are `density`, `mass` and `per_group`.
+        nearby: Likewise, but one block's keys by default, or the first query of a block could lose the token before it.
         min_tokens: The fewest keys that are worth choosing among: by default 4096 on a GPU and 1024 on a CPU. A call
             also needs this many queries, or 64 if that is fewer.
         include: Shell-style patterns for the attention modules' names.
@@ -43,9 +44,10 @@ def sparsify_attention(
     Returns:
         A report, which goes on counting how the calls ran.
     """
-    read_rule(density, mass, nearby)
+    sides = block_sides(block)
+    nearby = read_rule(density, mass, sides[1] if nearby is None else nearby).nearby
     least = None if min_tokens is None else read_count(min_tokens, "min_tokens")
-    settings = Settings(block_sides(block), density, mass, nearby, per_group, least, keep_lists)
+    settings = Settings(sides, density, mass, nearby, per_group, least, keep_lists)
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a module, such as a pipeline's transformer")
     classes = {type(module) for module in model.modules() if processors.takes_one(module) or _uses_interface(module)}

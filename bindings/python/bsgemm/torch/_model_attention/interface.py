@@ -38,7 +38,9 @@ def check(model: nn.Module, layers: Mapping[str, nn.Module]) -> None:
         if not getattr(owner, "_supports_sdpa", True) and any(
             owner.config is layer.config for layer in layers.values()
         ):
-            raise ValueError(f"{type(owner).__name__} has attention that even PyTorch's cannot express, such as sinks")
+            raise ValueError(
+                f"{type(owner).__name__} has attention that PyTorch's cannot express, as with caps or sinks"
+            )
     for name, layer in {type(layer): (name, layer) for name, layer in layers.items()}.values():
         own = _own_name(layer)
         if own not in _OWN or (own == "eager" and _eager_function(layer) is None):
