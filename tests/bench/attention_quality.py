@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="%(default)s")
     parser.add_argument("--tokens", type=int, default=4096, help="in a passage: %(default)s")
     parser.add_argument("--passages", type=int, default=1, help="the most: %(default)s")
-    parser.add_argument("--keys", type=int, nargs="+", default=[64, 16], help="in a block: %(default)s")
+    parser.add_argument("--keys", type=int, nargs="+", default=[64, 16, 4], help="in a block: %(default)s")
     parser.add_argument("--densities", type=float, nargs="*", default=[0.14, 0.28, 0.5], help="%(default)s")
     parser.add_argument("--masses", type=float, nargs="*", default=[], help="none by default")
     parser.add_argument("--nearby", type=int, default=64, help="%(default)s")

@@ -24,11 +24,19 @@ int main(void) {
   const bsgemm_tensor residual = matrix(ones, M, N), y = matrix(y_data, M, N);
   const bsgemm_tensor a = matrix(ones, M, K), b = matrix(ones, K, N), c = matrix(c_data, M, N);
   const bsgemm_tensor q = a, k = a, v = residual, e = matrix(e_data, M, N);
+  float out_data[M * N] = {0};
+  int32_t lists[4] = {0};
+  const int64_t heads[] = {1, 1, M, N};
+  const bsgemm_tensor queries = view(ones, 4, heads), keys = queries, values = queries, out = view(out_data, 4, heads);
+  bsgemm_tensor indices = {0};
+  bsgemm_tensor_init(&indices, lists, BSGEMM_I32, BSGEMM_CPU, 4, (int64_t[]){1, 1, 2, 2});
 
 #include "c_guide.inc"
 
   // The guide ignores statuses, but any failure leaves a message.
-  if (strlen(bsgemm_last_error()) == 0 && y_data[0] == 17.5F && c_data[0] == 192 && e_data[0] == 32) return 0;
-  printf("y is %g, c %g and e %g; the last error is \"%s\"\n", y_data[0], c_data[0], e_data[0], bsgemm_last_error());
+  const int is_right = y_data[0] == 17.5F && c_data[0] == 192 && e_data[0] == 32 && out_data[0] == 1;
+  if (is_right && strlen(bsgemm_last_error()) == 0) return 0;
+  printf("y is %g, c %g, e %g and out %g; the last error is \"%s\"\n", y_data[0], c_data[0], e_data[0], out_data[0],
+         bsgemm_last_error());
   return 1;
 }

@@ -168,3 +168,10 @@ def test_the_attention_models_benchmark(run):
     options = "--device cpu --shrink 128 --layers 1 --rounds 1 --blocks 16"
     printed = run("tests/bench/attention_models.py", *options.split()).out
     assert "| llama | 16 |" in printed and "| video | 16 |" in printed
+
+
+def test_the_attention_manuals_code():
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/attention.md").read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+    assert names["out"].shape == names["new"].shape and names["out"].isfinite().all()
