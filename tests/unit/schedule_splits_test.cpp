@@ -7,7 +7,6 @@
 #include "catch.h"
 #include "core/portable.h"
 #include "cuda/kernels/attention/chain/sub_batches.h"
-#include "cuda/kernels/spmm/schedule/splits.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
 #include "cuda/schedule/dense_cost.h"
 #include "schedule_patterns.h"

@@ -9,7 +9,7 @@
 #include "cuda/kernels/spmm/decode/family.h"
 #include "cuda/kernels/spmm/sm90/family.h"
 #include "cuda/layer/staging/staging.h"
-#include "cuda/schedule/parallel_for.h"
+#include "cuda/schedule/planning.h"
 
 namespace bsgemm::cuda {
 namespace {

@@ -1,9 +1,9 @@
-#include "cuda/layer/staging/cover.h"
-
 #include <algorithm>
 #include <array>
 #include <limits>
 #include <vector>
+
+#include "cuda/layer/staging/staging.h"
 
 namespace bsgemm::cuda {
 namespace {

@@ -11,11 +11,25 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "cuda/runtime/dense_product.h"
 #include "cuda/runtime/preparation.h"
 
 namespace bsgemm::cuda {
+
+/// Covers blocks whose sides are not multiples of 16 with subblocks that tensor cores can multiply.
+struct Cover {
+  Cover(Layer subblocks, TableBuilder& builder) : layer(std::move(subblocks)), tables(layer.pattern, builder) {}
+  Cover(const Cover&) = delete;
+  Cover& operator=(const Cover&) = delete;
+
+  Layer layer;  ///< Packed, with a block for every subblock that one of the covered layer's blocks touches.
+  PatternTables tables;
+};
+
+/// The cover that should run fastest. Null where every one is so empty that the generic kernel would be faster.
+std::shared_ptr<const Cover> make_cover(const Layer& layer, TableBuilder& tables);
 
 /// Null for a layer that is not 16-bit, has no blocks, has no cover worth running, or that the family declines.
 std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family);

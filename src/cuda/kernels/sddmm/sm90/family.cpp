@@ -9,8 +9,7 @@
 #include "cuda/kernels/sddmm/schedule/tile_groups.h"
 #include "cuda/kernels/sddmm/sm90/params.h"
 #include "cuda/runtime/views.h"
-#include "cuda/schedule/parallel_for.h"
-#include "cuda/schedule/shortlist.h"
+#include "cuda/schedule/planning.h"
 
 namespace bsgemm::cuda::sm90 {
 namespace {

@@ -1,10 +1,9 @@
-#include "cuda/kernels/spmm/schedule/splits.h"
-
 #include <algorithm>
 #include <numeric>
 #include <queue>
 #include <utility>
 
+#include "cuda/kernels/spmm/schedule/steps.h"
 #include "cuda/schedule/split_k.h"
 
 namespace bsgemm::schedule {

@@ -1,8 +1,8 @@
-#include "cuda/kernels/spmm/schedule/strips.h"
-
 #include <bit>
 #include <cstdint>
 #include <utility>
+
+#include "cuda/kernels/spmm/schedule/tiling.h"
 
 namespace bsgemm::schedule {
 namespace {

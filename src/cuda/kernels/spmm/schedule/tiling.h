@@ -1,16 +1,31 @@
-// Groups strips into CTA tiles and column tiles, and estimates how long each arrangement takes.
+// Groups columns into strips, CTA tiles and column tiles, and estimates how long each arrangement takes.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "cuda/kernels/spmm/schedule/strips.h"
+#include "cuda/kernels/spmm/schedule/tables.h"
 #include "cuda/kernels/spmm/schedule/tile_scheduler.h"
 #include "cuda/schedule/gpu.h"
 #include "cuda/schedule/grouping.h"
+#include "cuda/schedule/subblocks.h"
 
 namespace bsgemm::schedule {
+
+struct Strips {
+  Groups columns;               ///< Lines of the subblock grid.
+  int box_width = kStripWidth;  ///< A strip is made of runs of this many adjacent features.
+  Footprints chunks;            ///< The chunks that each needs.
+  std::vector<int> mma_ops;     ///< The depths, in subblocks, at which any of its columns has a subblock.
+  std::vector<int> subblocks;
+};
+
+/// The tensor cores' time for one MMA op: a 64 x 128 x 16 wgmma takes 64.
+inline double mma_op_clocks(int side) { return 64.0 * side / kSliceWidth; }
+
+/// Columns with similar patterns share a strip if that saves enough multiplying by zeros.
+Strips form_strips(const SubblockGrid& grid);
 
 struct SpmmShape {
   int row_groups = 1;  ///< Of 128 rows.

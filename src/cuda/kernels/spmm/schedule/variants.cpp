@@ -4,10 +4,8 @@
 #include <utility>
 
 #include "core/hint.h"
-#include "cuda/kernels/spmm/schedule/splits.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
-#include "cuda/schedule/parallel_for.h"
-#include "cuda/schedule/shortlist.h"
+#include "cuda/schedule/planning.h"
 
 namespace bsgemm::schedule {
 namespace {

@@ -1,10 +1,11 @@
-// A plan serves every batch size, but can afford tables for only a few arrangements. This picks them.
+// A plan serves every batch size, but can afford tables for only a few arrangements. These pick and build them.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <future>
 #include <vector>
 
 namespace bsgemm::schedule {
@@ -28,6 +29,19 @@ std::vector<size_t> shortlist(size_t candidates, int64_t batch_hint, int64_t blo
     }
   }
   return kept;
+}
+
+/// Calls `task(i)` for every i below `count`, and returns or throws once all have ended. Each takes time in proportion
+/// to `blocks`. A task for which no thread can be started runs on the caller's.
+template <typename Task>
+void parallel_for(size_t count, int64_t blocks, const Task& task) {
+  constexpr int64_t kBlocksWorthAThread = 8192;
+  const std::launch policy =
+      blocks >= kBlocksWorthAThread ? std::launch::async | std::launch::deferred : std::launch::deferred;
+  std::vector<std::future<void>> others;
+  for (size_t i = 1; i < count; i++) others.push_back(std::async(policy, [&task, i] { task(i); }));
+  if (count > 0) task(0);
+  for (std::future<void>& other : others) other.get();
 }
 
 }  // namespace bsgemm::schedule
