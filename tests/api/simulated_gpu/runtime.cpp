@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 #include "simulated_gpus.h"
 
@@ -23,7 +24,7 @@ const bsgemm::schedule::GpuSpec& gpu() {
 }
 
 cudaError_t check_shared_bytes(size_t bytes) {
-  return bytes <= static_cast<size_t>(gpu().shared_bytes) ? cudaSuccess : cudaErrorInvalidValue;
+  return std::cmp_less_equal(bytes, gpu().shared_bytes) ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 template <typename Value>

@@ -3,6 +3,7 @@
 #include "cuda/ptx/sm80/mma.cuh"
 
 namespace bsgemm::cuda::generic {
+namespace {
 
 /// Multiplies fp32 inputs, rounded to TF32, on tensor cores.
 struct Tf32Policy {
@@ -56,6 +57,8 @@ struct Tf32Policy {
     float4 sums_[kRows / 16][kCols / 8] = {};
   };
 };
+
+}  // namespace
 
 TiledKernel tf32_kernel(int shape) { return kernel_for_shape<Tf32Policy, shape_count(DType::kF32)>(shape); }
 

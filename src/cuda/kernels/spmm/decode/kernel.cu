@@ -97,8 +97,7 @@ __global__ __launch_bounds__(32 * most_warps(kRows), 1) void decode_kernel(const
 }
 
 struct DecodeSplits : Params {
-  int side;
-  unsigned columns;
+  int side, columns;
 };
 
 /// For reduce_splits(). The grid is the vectors of the split columns x batch entries.
@@ -162,8 +161,8 @@ void launch_kernels(const KernelShape& shape, const Params& params, cudaStream_t
   launch_kernel(kernel, grid, stream, params);
   if (shape.split_columns == 0) return;
   const int64_t vectors = int64_t{shape.split_columns} * params.rows * shape.side / kVectorLength;
-  launch_reduce<ColumnSum>(DecodeSplits{params, shape.side, shape.split_columns}, vectors, {shape.entries, 1}, 1,
-                           stream);
+  launch_reduce<ColumnSum>(DecodeSplits{params, shape.side, static_cast<int>(shape.split_columns)}, vectors,
+                           {shape.entries, 1}, 1, stream);
 }
 
 }  // namespace bsgemm::cuda::decode

@@ -50,7 +50,10 @@ struct SliceSum {
   __device__ void write(const SpmmSplits& sums, const FloatFragment& values) const {
     const Vector<float> vector = transpose_to_vector(values);
     if (part.last == 0) return;
-    if (sums.only_rounds) return store_vector(sums.out, out_offset, part, vector);
+    if (sums.only_rounds) {
+      store_vector(sums.out, out_offset, part, vector);
+      return;
+    }
     VectorWriter(sums.out, sums.epilogue)
         .write([&](const View& view) { return offset_in(view, entry(), place); }, part, vector);
   }
