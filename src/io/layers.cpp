@@ -54,8 +54,9 @@ class LayerReader {
     StoredLayer layer{.name = prefix_.substr(0, prefix_.size() - 1)};
     read_mask(layer, read_header(layer));
     if (has(kActivation)) read_activation(layer);
-    if (has("weight_scale"))
+    if (has("weight_scale")) {
       refuse(BSGEMM_UNSUPPORTED, "weight_scale", "is for 8-bit weights, which this bsgemm lacks");
+    }
     const Geometry& geometry = layer.geometry;
     const auto blocks = std::ranges::count(layer.mask, 1);
     const bool is_packed = layer.storage == Storage::kPacked;
@@ -122,7 +123,9 @@ class LayerReader {
     if (mask.dtype != "BOOL" || mask.shape != grid) refuse_type("mask", "BOOL " + text_of(grid));
     layer.mask = mask.elements<uint8_t>();
     for (uint8_t& present : layer.mask) present = present != 0 ? 1 : 0;
-    if (crc32(layer.mask) != checksum) refuse(BSGEMM_INVALID, "mask", "does not match its checksum");
+    if (std::cmp_not_equal(crc32(layer.mask), checksum)) {
+      refuse(BSGEMM_INVALID, "mask", "does not match its checksum");
+    }
   }
 
   void read_activation(StoredLayer& layer) const {

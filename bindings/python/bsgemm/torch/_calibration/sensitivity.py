@@ -43,8 +43,8 @@ class _Sums:
         return Sensitivity(costs, self.outputs) if costs.any() and costs.isfinite().all() else None
 
 
-def _random_loss(output: Any, generator: torch.Generator) -> Tensor:
-    """Its gradient's square is, on average, the curvature of the distance from this output.
+def _random_gradient(output: Any, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """The model's answer, and a gradient whose square is, on average, the curvature of the distance from it.
 
     That is the Kullback-Leibler divergence for Hugging Face's `logits`, and otherwise the squared error.
     """
@@ -62,7 +62,7 @@ def _random_loss(output: Any, generator: torch.Generator) -> Tensor:
             draws = torch.rand(*answer.shape[:-1], 1, generator=generator, device="cpu").to(gradient)
             labels = torch.searchsorted(gradient.cumsum(-1), draws).clamp_max_(answer.shape[-1] - 1)
             gradient.scatter_add_(-1, labels, -torch.ones_like(draws))
-    return torch.dot(answer.flatten(), gradient.to(answer.dtype).flatten())
+    return answer, gradient.to(answer.dtype)
 
 
 def measure(
@@ -84,9 +84,8 @@ def measure(
             each.requires_grad_(False)
         with intercepted(sums, forward), torch.enable_grad():
             for batch in batches:
-                torch.autograd.grad(
-                    _random_loss(call(batch, needs_gradients=True), generator), probe, allow_unused=True
-                )
+                answer, gradient = _random_gradient(call(batch, needs_gradients=True), generator)
+                torch.autograd.grad(answer, probe, gradient, allow_unused=True)
     except RuntimeError as error:
         advice = "; smaller batches need less memory" * isinstance(error, torch.OutOfMemoryError)
         warnings.warn(
