@@ -92,6 +92,12 @@ __device__ __forceinline__ uint2 load_shared_pair(uint32_t address) {
   return value;
 }
 
+__device__ __forceinline__ float4 load_shared_floats(uint32_t address) {
+  float4 value{};
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w) : "r"(address) : "memory");
+  return value;
+}
+
 __device__ __forceinline__ void store_shared(uint32_t address, uint2 value) {
   asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(value.x), "r"(value.y) : "memory");
 }

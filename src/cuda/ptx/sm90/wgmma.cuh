@@ -39,7 +39,7 @@ __device__ __forceinline__ void wgmma_wait() {
 template <int kCount>
 __device__ __forceinline__ void fence_accumulators(float (&acc)[kCount]) {
 #pragma unroll
-  for (float& sum : acc) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < kCount; i++) asm volatile("" : "+f"(acc[i])::"memory");
 }
 
 // NOLINTBEGIN(bugprone-branch-clone, readability-non-const-parameter): the linter does not read assembly.

@@ -1,10 +1,11 @@
 // Attention's backward pass, as two kernels that each compute the probabilities P and their gradients dP again.
 //
-//   dq:      S = q k^T,  dP = dout v^T,  dS = P (dP - delta),  dq += dS k
-//   dk, dv:  S = k q^T,  dP = v dout^T,  dS likewise,          dk += dS q,  dv += P dout
+//   dq:      S = q k^T,  dP = dout v^T,  dS = P (dP - delta) scale,  dq += dS k
+//   dk, dv:  S = k q^T,  dP = v dout^T,  dS likewise,                dk += dS q,  dv += P dout
 //
 // That is seven products where one kernel would take five, but that kernel would add to dq in no fixed order.
 #include <cmath>
+#include <cstddef>
 #include <type_traits>
 
 #include "cuda/kernels/attention/softmax/sm90/consumer.cuh"
@@ -13,9 +14,23 @@
 namespace bsgemm::cuda::sm90 {
 namespace {
 
-/// A statistic of the query of each of a thread's elements of a fragment.
-struct FragmentStatistic {
-  float at[8];
+/// A statistic for each of a thread's scores, where that depends on the row.
+struct RowStatistic {
+  float rows[2];
+
+  __device__ float operator[](int score) const { return rows[row_half(score)]; }
+};
+
+/// Likewise for the column.
+template <int kFragments>
+struct ColumnStatistic {
+  float4 fragments[kFragments];
+
+  __device__ float operator[](int score) const {
+    const float4& cols = fragments[score / 8];
+    if (score % 8 < 4) return score % 2 == 0 ? cols.x : cols.y;
+    return score % 2 == 0 ? cols.z : cols.w;
+  }
 };
 
 /// The rows are queries. They stay in registers, which frees their stage for the next item's.
@@ -24,7 +39,7 @@ class QueryRows {
  public:
   using Consumer = AttentionConsumer<kShape, Half>;
 
-  __device__ __forceinline__ QueryRows(Consumer& warp, const Tile& tile) {
+  __device__ __forceinline__ QueryRows(Consumer& warp, const Tile& tile, float scale) {
     const AttentionParams& params = warp.params;
     const WarpRows rows(params.tiling, tile, warp.warp);
     float dlse[2] = {};
@@ -43,7 +58,7 @@ class QueryRows {
     for (int i = 0; i < 8 * Consumer::kRowFragments; i++)
       delta_[row_half(i)] += widen<Half>(operands_[1][i / 8], i % 8) * widen<Half>(out[i / 8], i % 8);
 #pragma unroll
-    for (int half = 0; half < 2; half++) delta_[half] = row_sum(delta_[half]) - dlse[half];
+    for (int half = 0; half < 2; half++) delta_[half] = (row_sum(delta_[half]) - dlse[half]) * scale;
     warp.release_rows();
 
     if (rows.count <= 0 || tile.split != 0 || lane_index() % 4 != 0) return;
@@ -57,16 +72,12 @@ class QueryRows {
   }
 
   [[nodiscard]] __device__ const typename Consumer::RowOperand& operand(int index) const { return operands_[index]; }
-  [[nodiscard]] __device__ FragmentStatistic lse(Step /*step*/, int /*fragment*/) const { return by_row(lse_); }
-  [[nodiscard]] __device__ FragmentStatistic delta(Step /*step*/, int /*fragment*/) const { return by_row(delta_); }
+  [[nodiscard]] __device__ RowStatistic lse(const Step& /*step*/) const { return {{lse_[0], lse_[1]}}; }
+  [[nodiscard]] __device__ RowStatistic delta(const Step& /*step*/) const { return {{delta_[0], delta_[1]}}; }
   [[nodiscard]] __device__ bool has_gradient(const Tile& /*tile*/, int half) const { return lse_[half] != -INFINITY; }
   __device__ void release() const {}
 
  private:
-  __device__ static FragmentStatistic by_row(const float (&rows)[2]) {
-    return {{rows[0], rows[0], rows[1], rows[1], rows[0], rows[0], rows[1], rows[1]}};
-  }
-
   typename Consumer::RowOperand operands_[2];
   float lse_[2] = {}, delta_[2] = {};
 };
@@ -77,27 +88,23 @@ class KeyRows {
  public:
   using Consumer = AttentionConsumer<kShape, Half>;
 
-  __device__ KeyRows(Consumer& warp, const Tile& /*tile*/) : warp_(warp) { warp.wait_for_rows(); }
+  __device__ KeyRows(Consumer& warp, const Tile& /*tile*/, float /*scale*/) : warp_(warp) { warp.wait_for_rows(); }
 
   [[nodiscard]] __device__ SmemSlices<true> operand(int index) const { return warp_.rows_in_place(index); }
-  [[nodiscard]] __device__ FragmentStatistic lse(Step step, int fragment) const {
-    return by_col(statistics(step, fragment).lse);
-  }
-  [[nodiscard]] __device__ FragmentStatistic delta(Step step, int fragment) const {
-    return by_col(statistics(step, fragment).delta);
-  }
+  [[nodiscard]] __device__ auto lse(const Step& step) const { return load(step, offsetof(QueryStatistics, lse)); }
+  [[nodiscard]] __device__ auto delta(const Step& step) const { return load(step, offsetof(QueryStatistics, delta)); }
   [[nodiscard]] __device__ bool has_gradient(const Tile& tile, int half) const {
     return warp_.params.tiling.row_of(tile, warp_.warp) + WarpRows::in_group(half) < tile.length;
   }
   __device__ void release() const { warp_.release_rows(); }
 
  private:
-  [[nodiscard]] __device__ const QueryStatistics& statistics(Step step, int fragment) const {
-    return *shared_pointer<QueryStatistics>(warp_.storage.statistics(Consumer::template stage_of<1>(step), fragment));
-  }
-  __device__ static FragmentStatistic by_col(const float4 (&all)[4]) {
-    const float4 cols = all[lane_index() % 4];
-    return {{cols.x, cols.y, cols.x, cols.y, cols.z, cols.w, cols.z, cols.w}};
+  [[nodiscard]] __device__ ColumnStatistic<Consumer::kStepFragments> load(const Step& step, uint32_t offset) const {
+    ColumnStatistic<Consumer::kStepFragments> loaded;
+#pragma unroll
+    for (int i = 0; i < Consumer::kStepFragments; i++)
+      loaded.fragments[i] = load_shared_floats(warp_.storage.statistics(step.operands[1].stage, i) + offset + lane_index() % 4 * 16);
+    return loaded;
   }
 
   Consumer& warp_;
@@ -112,7 +119,7 @@ class Backward {
   __device__ __forceinline__ void run(const Tile& tile) {
     const WarpgroupSteps steps = warp_.steps_of(tile);
     const WarpBand band = warp_.band_of(tile);
-    const Rows rows(warp_, tile);
+    const Rows rows(warp_, tile, scale_);
     Sums sums;
     clear(sums);
     if (steps.count() > 0) {
@@ -132,15 +139,16 @@ class Backward {
 
   using Scores = typename Consumer::Scores;
 
-  __device__ __forceinline__ static void to_probabilities(const Rows& rows, Step step, float scale, Scores& scores) {
+  template <typename Statistic>
+  __device__ __forceinline__ static void to_probabilities(const Statistic& lse, float scale, Scores& scores) {
 #pragma unroll
-    for (int i = 0; i < 8 * Consumer::kStepFragments; i++)
-      scores[i] = exp2_approx(fmaf(scores[i], scale, -rows.lse(step, i / 8).at[i % 8]));
+    for (int i = 0; i < 8 * Consumer::kStepFragments; i++) scores[i] = exp2_approx(fmaf(scores[i], scale, -lse[i]));
   }
 
-  __device__ __forceinline__ static void to_score_gradients(const Rows& rows, Step step, const Scores& p, Scores& dp) {
+  template <typename Statistic>
+  __device__ __forceinline__ void to_score_gradients(const Statistic& delta, const Scores& p, Scores& dp) const {
 #pragma unroll
-    for (int i = 0; i < 8 * Consumer::kStepFragments; i++) dp[i] = p[i] * (dp[i] - rows.delta(step, i / 8).at[i % 8]);
+    for (int i = 0; i < 8 * Consumer::kStepFragments; i++) dp[i] = p[i] * fmaf(dp[i], scale_, -delta[i]);
   }
 
   /// dP starts only once the last step's products are done, as it needs their operands' registers.
@@ -148,7 +156,7 @@ class Backward {
                                            Sums& sums) {
     const float scale = scale_ * kLog2E;
     typename Consumer::Weights rounded_p, rounded_ds;
-    Step last{};
+    Step last{}, step = warp_.step(steps, 0);
     const auto start_sums = [&]() BSGEMM_INLINED {
       fence_accumulators(sums);
       wgmma_fence();
@@ -162,36 +170,39 @@ class Backward {
       if constexpr (kHasDv) warp_.template release<1>(last);
     };
     const auto take_step = [&](uint32_t index, auto follows) BSGEMM_INLINED {
-      const Step step = steps[index];
       Scores p, ds;
       if constexpr (follows) start_sums();
       warp_.template wait_for<0>(step);
       wgmma_fence();
       warp_.template multiply<0>(rows.operand(0), step, p);
       wgmma_commit();
+      warp_.template wait_for<1>(step);
+      const auto mask = warp_.mask_of(step, band);
       if constexpr (follows) {
         wgmma_wait<1>();
         release_last();
       }
-      warp_.template wait_for<1>(step);
+      // wgmma keeps shared memory so busy that a load must start long before it is needed.
+      const auto lse = rows.lse(step);
       wgmma_fence();
       warp_.template multiply<1>(rows.operand(1), step, ds);
       wgmma_commit();
-      const auto mask = warp_.mask_of(step, band);
 
       wgmma_wait<1>();
       fence_accumulators(p);
-      to_probabilities(rows, step, scale, p);
+      to_probabilities(lse, scale, p);
+      const auto delta = rows.delta(step);
+      last = step;
+      step = warp_.step(steps, index + 1);
       mask.fill(0, p);
 
       wgmma_wait();
       fence_accumulators(ds);
-      if constexpr (!kHasDv) warp_.template release<1>(step);
-      to_score_gradients(rows, step, p, ds);
+      if constexpr (!kHasDv) warp_.template release<1>(last);
+      to_score_gradients(delta, p, ds);
       if constexpr (kHasDv) mask.fill(0, ds);  // A key that no query sees may have a NaN in v, and so in dP.
       round_fragments<Half>(ds, rounded_ds);
       if constexpr (kHasDv) round_fragments<Half>(p, rounded_p);
-      last = step;
     };
     take_step(0, std::false_type{});
 #pragma unroll 1
@@ -211,12 +222,9 @@ class Backward {
       if (!results.store(sums)) return;
       results.add(sums, [](int /*split*/) { return float2{1, 1}; });
     }
-    const auto store_result = [&](int index, float factor) BSGEMM_INLINED {
-      const float factors[] = {rows.has_gradient(tile, 0) ? factor : 0, rows.has_gradient(tile, 1) ? factor : 0};
-      store_rows<kShape.width, Half>(params.results[index], stored, sums + index * kDvAt, factors);
-    };
-    store_result(0, scale_);
-    if constexpr (kHasDv) store_result(1, 1);
+    const bool blank[] = {!rows.has_gradient(tile, 0), !rows.has_gradient(tile, 1)};
+    store_rows<kShape.width, Half>(params.results[0], stored, sums, blank);
+    if constexpr (kHasDv) store_rows<kShape.width, Half>(params.results[1], stored, sums + kDvAt, blank);
   }
 
   Consumer warp_;

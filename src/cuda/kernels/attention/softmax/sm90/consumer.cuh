@@ -19,6 +19,12 @@ inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 /// Which of a thread's two rows an accumulator is in.
 constexpr int row_half(int accumulator) { return accumulator / 2 % 2; }
 
+template <int kCount>
+__device__ __forceinline__ void scale_rows(const float (&factors)[2], float (&values)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; i++) values[i] = __fmul_rn(values[i], factors[row_half(i)]);
+}
+
 /// Combines a value over the four lanes that share a row.
 __device__ __forceinline__ float row_sum(float value) {
   return reduce_lanes(4, value, [](float a, float b) { return a + b; });
@@ -27,9 +33,13 @@ __device__ __forceinline__ float row_max(float value) {
   return reduce_lanes(4, value, [](float a, float b) { return fmaxf(a, b); });
 }
 
+/// Where a step's two operands are in their rings. It is worked out a step ahead, beside the exponentials.
 struct Step {
-  uint32_t position;
-  uint32_t is_shared;  ///< 0 or 1. A bool would not stay in a uniform register.
+  struct Slot {
+    uint32_t stage, parity;
+    Mbarrier full;
+  } operands[2];
+  uint32_t arrivals;  ///< That each warp owes at the empty barriers.
 };
 
 /// One warpgroup's steps of an item.
@@ -44,10 +54,11 @@ class WarpgroupSteps {
 
   [[nodiscard]] __device__ uint32_t count() const { return shared_ + own_; }
 
+  /// 0 or 1. A bool would not stay in a uniform register.
+  [[nodiscard]] __device__ uint32_t is_shared(uint32_t step) const { return step < shared_ ? 1 : 0; }
   /// The inverse of StepOrder::at().
-  __device__ Step operator[](uint32_t step) const {
-    if (step < shared_) return {first_ + step, 1};
-    return {first_ + step + min(step - shared_ + warpgroup_, others_), 0};
+  [[nodiscard]] __device__ uint32_t position(uint32_t step) const {
+    return first_ + step + min(max(step + warpgroup_, shared_) - shared_, others_);
   }
 
  private:
@@ -107,37 +118,35 @@ class AttentionConsumer {
       Box::load(fragments[k], Box::right(first, Storage::kPitch, k % 4) + k / 4 * Storage::kRowBoxBytes);
   }
 
-  template <int kOperand>
-  [[nodiscard]] __device__ static uint32_t stage_of(Step step) {
-    return step.position % kStages<kOperand>;
+  /// Called once for each of an item's steps, in order, and perhaps for the one past its last.
+  __device__ __forceinline__ Step step(const WarpgroupSteps& steps, uint32_t index) {
+    return {{slot<0>(steps, index), slot<1>(steps, index)}, 2 - steps.is_shared(index)};
   }
   template <int kOperand>
-  __device__ __forceinline__ void wait_for(Step step) {
-    const uint32_t stage = stage_of<kOperand>(step), bit = 16 * kOperand + 2 * stage + step.is_shared;
-    ring<kOperand>().full(stage, step.is_shared != 0 ? attention::kBothHalves : warpgroup()).wait(parities_ >> bit & 1);
-    parities_ ^= 1U << bit;
+  __device__ __forceinline__ void wait_for(const Step& step) const {
+    step.operands[kOperand].full.wait(step.operands[kOperand].parity);
   }
   template <int kOperand>
-  __device__ __forceinline__ void release(Step step) const {
-    ring<kOperand>().empty(stage_of<kOperand>(step)).arrive_for_warp(2 - step.is_shared);
+  __device__ __forceinline__ void release(const Step& step) const {
+    ring<kOperand>().empty(step.operands[kOperand].stage).arrive_for_warp(step.arrivals);
   }
 
   /// While the warp holds the step's first operand.
-  [[nodiscard]] __device__ StepMask<kStepFragments> mask_of(Step step, const WarpBand& band) const {
-    const uint2 fragment = load_shared_pair(storage.fragment(stage_of<0>(step), lane_index() % kStepFragments));
+  [[nodiscard]] __device__ StepMask<kStepFragments> mask_of(const Step& step, const WarpBand& band) const {
+    const uint2 fragment = load_shared_pair(storage.fragment(step.operands[0].stage, lane_index() % kStepFragments));
     return {band, static_cast<int32_t>(fragment.x), (fragment.y >> warp & 1) != 0};
   }
 
   /// Starts scores = rows x the transpose of an operand of the step.
   template <int kOperand, typename Rows>
-  __device__ __forceinline__ void multiply(const Rows& rows, Step step, Scores& scores) const {
+  __device__ __forceinline__ void multiply(const Rows& rows, const Step& step, Scores& scores) const {
     const auto cols = SmemDescriptor<true>::at(data<kOperand>(step), Storage::kPitch, 0);
     wgmma_slices<kShape.step_cols(), kRowFragments, Half>(scores, rows, SmemSlices<true>{cols, Storage::kColBoxBytes},
                                                           false);
   }
   /// Starts sums += weights x an operand of the step.
   template <int kOperand>
-  __device__ __forceinline__ void accumulate(const Weights& weights, Step step, float* sums) const {
+  __device__ __forceinline__ void accumulate(const Weights& weights, const Step& step, float* sums) const {
     const auto cols = SmemDescriptor<false>::at(data<kOperand>(step), Storage::kPitch, Storage::kColBoxBytes);
     wgmma_slices<kShape.width, kStepFragments, Half>(sums, weights, SmemSlices<false>{cols, 64 * Storage::kPitch},
                                                      true);
@@ -149,8 +158,15 @@ class AttentionConsumer {
     return storage.template ring<kOperand>();
   }
   template <int kOperand>
-  [[nodiscard]] __device__ uint32_t data(Step step) const {
-    return ring<kOperand>().data(stage_of<kOperand>(step));
+  [[nodiscard]] __device__ uint32_t data(const Step& step) const {
+    return ring<kOperand>().data(step.operands[kOperand].stage);
+  }
+  template <int kOperand>
+  __device__ __forceinline__ Step::Slot slot(const WarpgroupSteps& steps, uint32_t index) {
+    const uint32_t is_shared = steps.is_shared(index), stage = steps.position(index) % kStages<kOperand>;
+    const uint32_t bit = 16 * kOperand + 2 * stage + is_shared, parity = parities_ >> bit & 1;
+    parities_ ^= (index < steps.count() ? 1U : 0U) << bit;
+    return {stage, parity, ring<kOperand>().full(stage, is_shared != 0 ? attention::kBothHalves : warpgroup())};
   }
 
   Pipeline rows_;

@@ -32,7 +32,7 @@ struct WarpRows {
   [[nodiscard]] __device__ bool has(int half) const { return in_group(half) < count; }
   template <typename T>
   [[nodiscard]] __device__ T* in(const HeadView& view, int half) const {
-    return static_cast<T*>(view.data) + view.offset(batch, head, first + in_group(half));
+    return static_cast<T*>(view.data) + view.offset(batch, head, first + in_group(0)) + 8 * half * view.row_stride;
   }
 };
 
@@ -64,25 +64,25 @@ __device__ __forceinline__ void store_as_elements(uint16_t* row, int64_t stride,
   }
 }
 
-/// Stores each row times its factor. A factor of 0 gives zeros, whatever the sums are.
+/// A blank row gets zeros, whatever its sums are.
 template <int kWidth, typename Half>
 __device__ __forceinline__ void store_rows(const AttentionResult& result, const WarpRows& rows, const float* sums,
-                                           const float (&factors)[2]) {
+                                           const bool (&blank)[2]) {
+  uint32_t pairs[2][kWidth / 8];
 #pragma unroll
-  for (int half = 0; half < 2; half++) {
-    uint32_t pairs[kWidth / 8];
+  for (int i = 0; i < kWidth / 4; i++) pairs[i % 2][i / 2] = round_pair<Half>(sums[2 * i], sums[2 * i + 1]);
+  if (ballot(blank[0] || blank[1]) != 0) {
 #pragma unroll
-    for (int i = 0; i < kWidth / 8; i++) {
-      const float* pair = sums + 4 * i + 2 * half;
-      pairs[i] = round_pair<Half>(pair[0] * factors[half], pair[1] * factors[half]) & (factors[half] == 0 ? 0 : ~0U);
-    }
-    auto* row = rows.in<uint16_t>(result.view, half);
-    const int features = rows.has(half) ? result.features : 0;
-    if (result.has_whole_vectors) {
-      store_as_vectors(row, features, pairs);
-    } else {
-      store_as_elements(row, result.view.col_stride, features, pairs);
-    }
+    for (int i = 0; i < kWidth / 4; i++) pairs[i % 2][i / 2] = blank[i % 2] ? 0 : pairs[i % 2][i / 2];
+  }
+  uint16_t* const starts[] = {rows.in<uint16_t>(result.view, 0), rows.in<uint16_t>(result.view, 1)};
+  const int features[] = {rows.has(0) ? result.features : 0, rows.has(1) ? result.features : 0};
+  if (result.has_whole_vectors) {
+    store_as_vectors(starts[0], features[0], pairs[0]);
+    store_as_vectors(starts[1], features[1], pairs[1]);
+  } else {
+    store_as_elements(starts[0], result.view.col_stride, features[0], pairs[0]);
+    store_as_elements(starts[1], result.view.col_stride, features[1], pairs[1]);
   }
 }
 

@@ -1,5 +1,5 @@
 // Attention's forward pass. A warpgroup keeps its 64 rows of q in registers. In each step it starts the scores of 128
-// keys and the product of the last step's probabilities with v, and takes the softmax while that product runs. The
+// keys and the product of the last step's probabilities with v, and finds the largest scores while that product runs. The
 // two warpgroups fall into turns at the tensor cores by themselves; barriers to enforce that (ping-pong) gain nothing.
 #include <cfloat>
 #include <cmath>
@@ -10,49 +10,75 @@
 namespace bsgemm::cuda::sm90 {
 namespace {
 
+/// The largest of a thread's scores in each of its rows. Floats that are not negative are ordered as their bits are,
+/// and integers have a maximum of three operands, which halves the instructions.
+template <int kCount>
+__device__ __forceinline__ float2 largest_scores(const float (&scores)[kCount]) {
+#ifdef FLOATMAX
+  float most[4] = {scores[0], scores[1], scores[2], scores[3]};
+#pragma unroll
+  for (int i = 4; i < kCount; i++) most[i % 4] = fmaxf(most[i % 4], scores[i]);
+  return {fmaxf(most[0], most[1]), fmaxf(most[2], most[3])};
+#else
+  const auto reduce = [&](auto combine) {
+    int32_t chains[4];
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const int32_t first = __float_as_int(scores[i]);
+      chains[i / 2 % 4] = combine(i < 8 ? first : chains[i / 2 % 4], first, __float_as_int(scores[i + 1]));
+    }
+    return int2{combine(chains[0], chains[2], chains[2]), combine(chains[1], chains[3], chains[3])};
+  };
+  int2 bits = reduce([](int32_t a, int32_t b, int32_t c) { return __vimax3_s32(a, b, c); });
+  if (ballot((bits.x | bits.y) < 0) != 0) {
+    const int2 least = reduce([](int32_t a, int32_t b, int32_t c) { return __vimin3_s32(a, b, c); });
+    bits = {bits.x < 0 ? least.x : bits.x, bits.y < 0 ? least.y : bits.y};
+  }
+  return {__int_as_float(bits.x), __int_as_float(bits.y)};
+#endif
+}
+
 /// The online softmax of a thread's two rows, to base 2.
 struct OnlineSoftmax {
   /// How far the largest score may exceed `base` before the sums are rescaled, which most steps are thus spared.
   static constexpr float kSlack = 2;
+  /// A fused multiply-add keeps the error of the rounded base, which from about here on would show.
+  static constexpr float kHuge = 0x1p20F;
 
   float base[2] = {-FLT_MAX, -FLT_MAX};
   float sum[2] = {};  ///< Over the thread's own columns.
 
-  struct Rescale {
-    bool needed;
+  /// Takes in a step's scores, whose largest are given. Returns the scale that they still need, which is positive.
+  /// `rescale(factors)` is called if the sums so far must shrink.
+  template <int kCount, typename Rescale>
+  __device__ __forceinline__ float raise_base(float (&scores)[kCount], float2 largest, float scale, Rescale rescale) {
+    const float scaled[2] = {largest.x * scale, largest.y * scale};
+    const auto is_unusual = [&](int half) { return fmaxf(scaled[half] - base[half], fabsf(base[half]) * (kSlack / kHuge)) > kSlack; };
+    if (ballot(is_unusual(0) || is_unusual(1)) == 0) return scale;
     float factors[2];
-
-    template <int kCount>
-    __device__ __forceinline__ void apply(float (&sums)[kCount]) const {
 #pragma unroll
-      for (int i = 0; i < kCount; i++) sums[i] *= factors[row_half(i)];
+    for (int half = 0; half < 2; half++) {
+      // Each row decides for itself, so that its bits do not depend on the other rows.
+      const float most = row_max(scaled[half]), raised = most - base[half] > kSlack ? most : base[half];
+      factors[half] = exp2_approx(base[half] - raised);
+      sum[half] *= factors[half];
+      base[half] = raised;
     }
-  };
+    rescale(factors);
+    const auto is_huge = [&](int half) { return fabsf(base[half]) > kHuge && base[half] != -FLT_MAX; };
+    if (ballot(is_huge(0) || is_huge(1)) == 0) return scale;
+    scale_rows({scale, scale}, scores);
+    return 1;
+  }
 
-  /// Turns scores into weights. `scale` is positive.
-  template <int kCount>
-  __device__ __forceinline__ Rescale update(float (&scores)[kCount], float scale) {
-    float most[4] = {scores[0], scores[1], scores[2], scores[3]};
+  template <typename Half, int kFragments>
+  __device__ __forceinline__ void to_weights(float (&scores)[8 * kFragments], float scale, HalfFragment (&weights)[kFragments]) {
 #pragma unroll
-    for (int i = 4; i < kCount; i++) most[i % 4] = fmaxf(most[i % 4], scores[i]);
-    const float scaled[2] = {fmaxf(most[0], most[1]) * scale, fmaxf(most[2], most[3]) * scale};
-    Rescale rescale{ballot(scaled[0] > base[0] + kSlack || scaled[1] > base[1] + kSlack) != 0, {1, 1}};
-    if (rescale.needed) {
-#pragma unroll
-      for (int half = 0; half < 2; half++) {
-        // Each row decides for itself, so that its bits do not depend on the other rows.
-        const float largest = row_max(scaled[half]), raised = largest > base[half] + kSlack ? largest : base[half];
-        rescale.factors[half] = exp2_approx(base[half] - raised);
-        sum[half] *= rescale.factors[half];
-        base[half] = raised;
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kCount; i++) {
+    for (int i = 0; i < 8 * kFragments; i++) {
       scores[i] = exp2_approx(fmaf(scores[i], scale, -base[row_half(i)]));
       sum[row_half(i)] += scores[i];
     }
-    return rescale;
+    round_fragments<Half>(scores, weights);
   }
 };
 
@@ -95,7 +121,7 @@ class Forward {
                                            const typename Consumer::RowOperand& q, OnlineSoftmax& softmax, Sums& out) {
     const float scale = scale_ == 0 ? 1 : fabsf(scale_) * kLog2E;
     typename Consumer::Weights weights;
-    Step last{};
+    Step last{}, step = warp_.step(steps, 0);
     const auto start_values = [&]() BSGEMM_INLINED {
       warp_.template wait_for<kV>(last);
       wgmma_fence();
@@ -108,33 +134,26 @@ class Forward {
       warp_.template release<kV>(last);
     };
     const auto take_step = [&](uint32_t index, auto follows) BSGEMM_INLINED {
-      const Step step = steps[index];
       typename Consumer::Scores scores;
       warp_.template wait_for<kK>(step);
       wgmma_fence();
       warp_.template multiply<kK>(q, step, scores);
       wgmma_commit();
-      if constexpr (follows) start_values();
       const auto mask = warp_.mask_of(step, band);
+      if constexpr (follows) start_values();
       wgmma_wait<follows ? 1 : 0>();
       fence_accumulators(scores);
       warp_.template release<kK>(step);
-
       mask.fill(-INFINITY, scores);
-      const OnlineSoftmax::Rescale rescale = softmax.update(scores, scale);
-      fence_accumulators(scores);
-      if constexpr (follows) {
-        // With a wait in each branch, the assembler cannot move it up above the exponentials.
-        if (rescale.needed) {
-          finish_values();
-          rescale.apply(out);
-        } else {
-          finish_values();
-        }
-      }
-      round_fragments<Half>(scores, weights);
-      fence_accumulators(out);
+      const float2 largest = largest_scores(scores);
+      if constexpr (follows) finish_values();
+      const float scale_left = softmax.raise_base(scores, largest, scale, [&](const float (&factors)[2]) {
+        if constexpr (follows) scale_rows(factors, out);
+      });
       last = step;
+      step = warp_.step(steps, index + 1);
+      softmax.to_weights<Half>(scores, scale_left, weights);
+      fence_accumulators(out);
     };
     take_step(0, std::false_type{});
 #pragma unroll 1
@@ -165,17 +184,20 @@ class Forward {
     return true;
   }
 
-  __device__ __forceinline__ void store(const WarpRows& rows, const OnlineSoftmax& softmax, const Sums& out) const {
+  __device__ __forceinline__ void store(const WarpRows& rows, const OnlineSoftmax& softmax, Sums& out) const {
     const Attention& call = warp_.params.tiling.call;
     float factors[2];
+    bool blank[2];
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       const float sum = row_sum(softmax.sum[half]);
-      factors[half] = sum == 0 ? 0 : __fdividef(1, sum);
+      factors[half] = __fdividef(1, sum);
+      blank[half] = sum == 0;
       if (call.lse.data != nullptr && rows.has(half) && lane_index() % 4 == 0)
         *rows.in<float>(call.lse, half) = (softmax.base[half] + __log2f(sum)) * std::numbers::ln2_v<float>;
     }
-    store_rows<kShape.width, Half>(warp_.params.results[0], rows, out, factors);
+    scale_rows(factors, out);
+    store_rows<kShape.width, Half>(warp_.params.results[0], rows, out, blank);
   }
 
   Consumer warp_;

@@ -32,6 +32,7 @@ class StepMask {
   /// Overwrites the hidden elements. A product with zero would let a NaN through.
   __device__ __forceinline__ void fill(float hidden, float (&scores)[8 * kFragments]) const {
     const auto hide_if = [&](bool condition, int i) { scores[i] = condition ? hidden : scores[i]; };
+    if ((absent_ | partial_) == 0) return;
     if (absent_ != 0) {
 #pragma unroll
       for (int i = 0; i < 8 * kFragments; i++) hide_if((absent_ >> i / 8 & 1) != 0, i);

@@ -47,7 +47,7 @@ struct AttentionShape {
 /// i modulo 4, and has their four columns of a fragment.
 struct QueryStatistics {
   float4 lse[4];    ///< To base 2.
-  float4 delta[4];  ///< dout . out - dlse.
+  float4 delta[4];  ///< (dout . out - dlse) * scale.
 };
 
 struct AttentionResult {

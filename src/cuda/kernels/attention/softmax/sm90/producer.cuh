@@ -201,6 +201,11 @@ class AttentionProducer {
         const int row_group = 4 * warpgroup + group;
         return box_at(from, tile.batch, tiling_.head_of(tile, row_group), tiling_.row_of(tile, row_group), box);
       };
+      if (const int32_t row = tiling_.row_of(tile, lane_index() / 4) + lane_index() % 4 * 4;
+          kShape.pass == AttentionPass::kDq && row < tiling_.call.queries) {
+        const HeadView& lse = tiling_.call.lse;
+        prefetch_to_l1(static_cast<const float*>(lse.data) + lse.offset(tile.batch, tiling_.head_of(tile, lane_index() / 4), row));
+      }
       if (kShape.pass == AttentionPass::kDkDv && loads) {
         // Here the rows stay in shared memory until the item before ends, which leaves little time to load them.
         tma_prefetch(from.map.descriptor, coordinates(0));
