@@ -3,11 +3,13 @@
 //   dq:      S = q k^T,  dP = dout v^T,  dS = P (dP - delta) scale,  dq += dS k
 //   dk, dv:  S = k q^T,  dP = v dout^T,  dS likewise,                dk += dS q,  dv += P dout
 //
-// That is seven products where one kernel would take five, but that kernel would add to dq in no fixed order.
+// That is seven products where one kernel would take five, but that kernel adds to dq in no fixed order. It is
+// the one for dk and dv, with atomic_dq.cuh.
 #include <cmath>
 #include <cstddef>
 #include <type_traits>
 
+#include "cuda/kernels/attention/softmax/sm90/atomic_dq.cuh"
 #include "cuda/kernels/attention/softmax/sm90/consumer.cuh"
 #include "cuda/kernels/attention/softmax/sm90/epilogue.cuh"
 
@@ -61,14 +63,7 @@ class QueryRows {
     for (int half = 0; half < 2; half++) delta_[half] = (row_sum(delta_[half]) - dlse[half]) * scale;
     warp.release_rows();
 
-    if (rows.count <= 0 || tile.split != 0 || lane_index() % 4 != 0) return;
-    QueryStatistics& statistics = *params.statistics_of(rows.batch, rows.head, rows.first);
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      const int element = lane_index() / 4 % 2 + 2 * half;
-      reinterpret_cast<float*>(&statistics.lse[lane_index() / 8])[element] = lse_[half];
-      reinterpret_cast<float*>(&statistics.delta[lane_index() / 8])[element] = delta_[half];
-    }
+    if (rows.count > 0 && tile.split == 0) store_statistics(lse_, delta_, *params.statistics_of(rows.batch, rows.head, rows.first));
   }
 
   [[nodiscard]] __device__ const typename Consumer::RowOperand& operand(int index) const { return operands_[index]; }
@@ -114,7 +109,7 @@ template <AttentionShape kShape, typename Half>
 class Backward {
  public:
   __device__ Backward(const AttentionParams& params, AttentionStorage<kShape> storage, int warp)
-      : warp_(params, storage, warp), scale_(params.tiling.call.scale.read<float>()) {}
+      : warp_(params, storage, warp), dq_(params, storage, warp), scale_(params.tiling.call.scale.read<float>()) {}
 
   __device__ __forceinline__ void run(const Tile& tile) {
     const WarpgroupSteps steps = warp_.steps_of(tile);
@@ -123,7 +118,7 @@ class Backward {
     Sums sums;
     clear(sums);
     if (steps.count() > 0) {
-      mainloop(steps, band, rows, sums);
+      mainloop(tile, steps, band, rows, sums);
     } else {
       rows.release();
     }
@@ -132,10 +127,9 @@ class Backward {
 
  private:
   using Consumer = AttentionConsumer<kShape, Half>;
-  static constexpr bool kHasDv = kShape.pass == AttentionPass::kDkDv;
+  static constexpr bool kHasDv = kShape.transposed(), kAddsDq = kShape.adds_dq();
   using Rows = std::conditional_t<kHasDv, KeyRows<kShape, Half>, QueryRows<kShape, Half>>;
   using Sums = float[kShape.accumulators()];  ///< dq, or dk and then dv.
-  static constexpr int kDvAt = kShape.width / 2;
 
   using Scores = typename Consumer::Scores;
 
@@ -152,7 +146,7 @@ class Backward {
   }
 
   /// dP starts only once the last step's products are done, as it needs their operands' registers.
-  __device__ __forceinline__ void mainloop(const WarpgroupSteps& steps, const WarpBand& band, const Rows& rows,
+  __device__ __forceinline__ void mainloop(const Tile& tile, const WarpgroupSteps& steps, const WarpBand& band, const Rows& rows,
                                            Sums& sums) {
     const float scale = scale_ * kLog2E;
     typename Consumer::Weights rounded_p, rounded_ds;
@@ -161,7 +155,7 @@ class Backward {
       fence_accumulators(sums);
       wgmma_fence();
       warp_.template accumulate<0>(rounded_ds, last, sums);
-      if constexpr (kHasDv) warp_.template accumulate<1>(rounded_p, last, sums + kDvAt);
+      if constexpr (kHasDv) warp_.template accumulate<1>(rounded_p, last, sums + kShape.width / 2);
       wgmma_commit();
     };
     const auto release_last = [&]() BSGEMM_INLINED {
@@ -170,6 +164,7 @@ class Backward {
       if constexpr (kHasDv) warp_.template release<1>(last);
     };
     const auto take_step = [&](uint32_t index, auto follows) BSGEMM_INLINED {
+      const Step taken = step;
       Scores p, ds;
       if constexpr (follows) start_sums();
       warp_.template wait_for<0>(step);
@@ -184,9 +179,16 @@ class Backward {
       }
       // wgmma keeps shared memory so busy that a load must start long before it is needed.
       const auto lse = rows.lse(step);
-      wgmma_fence();
-      warp_.template multiply<1>(rows.operand(1), step, ds);
-      wgmma_commit();
+      const auto start_dp = [&]() BSGEMM_INLINED {
+        wgmma_fence();
+        warp_.template multiply<1>(rows.operand(1), taken, ds);
+        wgmma_commit();
+      };
+      if constexpr (kAddsDq && follows) {
+        dq_.multiply(ds);  // In the registers of dP, which waits.
+      } else {
+        start_dp();
+      }
 
       wgmma_wait<1>();
       fence_accumulators(p);
@@ -195,6 +197,11 @@ class Backward {
       last = step;
       step = warp_.step(steps, index + 1);
       mask.fill(0, p);
+      if constexpr (kAddsDq && follows) {
+        wgmma_wait();
+        dq_.add(ds);
+        start_dp();
+      }
 
       wgmma_wait();
       fence_accumulators(ds);
@@ -203,14 +210,22 @@ class Backward {
       if constexpr (kHasDv) mask.fill(0, ds);  // A key that no query sees may have a NaN in v, and so in dP.
       round_fragments<Half>(ds, rounded_ds);
       if constexpr (kHasDv) round_fragments<Half>(p, rounded_p);
+      if constexpr (kAddsDq) dq_.share(tile, last, rounded_ds);
     };
     take_step(0, std::false_type{});
 #pragma unroll 1
     for (uint32_t index = 1; index < steps.count(); index++) take_step(index, std::true_type{});
-    rows.release();
+    if constexpr (!kAddsDq) rows.release();
     start_sums();
     wgmma_wait();
     release_last();
+    if constexpr (kAddsDq) {
+      Scores dq;
+      dq_.multiply(dq);
+      wgmma_wait();
+      rows.release();
+      dq_.add(dq);
+    }
   }
 
   __device__ __forceinline__ void store(const Tile& tile, const Rows& rows, Sums& sums) const {
@@ -224,10 +239,11 @@ class Backward {
     }
     const bool blank[] = {!rows.has_gradient(tile, 0), !rows.has_gradient(tile, 1)};
     store_rows<kShape.width, Half>(params.results[0], stored, sums, blank);
-    if constexpr (kHasDv) store_rows<kShape.width, Half>(params.results[1], stored, sums + kDvAt, blank);
+    if constexpr (kHasDv) store_rows<kShape.width, Half>(params.results[1], stored, sums + kShape.width / 2, blank);
   }
 
   Consumer warp_;
+  AtomicDq<kShape, Half> dq_;
   float scale_;
 };
 
@@ -250,6 +266,8 @@ void launch_pass(int width, const AttentionParams& params, cudaStream_t stream) 
 void launch_attention_backward(const AttentionShape& shape, const AttentionParams& params, cudaStream_t stream) {
   if (shape.pass == AttentionPass::kDq) {
     launch_pass<AttentionPass::kDq>(shape.width, params, stream);
+  } else if (shape.adds_dq()) {
+    launch_pass<AttentionPass::kDkDvDq>(shape.width, params, stream);
   } else {
     launch_pass<AttentionPass::kDkDv>(shape.width, params, stream);
   }

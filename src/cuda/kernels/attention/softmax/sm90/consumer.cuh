@@ -97,9 +97,14 @@ class AttentionConsumer {
     return {params.tiling.band(tile.length), params.tiling.row_of(tile, warp)};
   }
 
-  __device__ void wait_for_rows() const { rows_.consumer_wait(); }
+  /// To add to dq, a warpgroup reads the other's rows too.
+  __device__ void wait_for_rows() const {
+    rows_.consumer_wait();
+    if constexpr (Storage::kAddsDq) others_rows().consumer_wait();
+  }
   __device__ void release_rows() {
     rows_.empty().arrive_for_warp();
+    if constexpr (Storage::kAddsDq) others_rows().empty().arrive_for_warp();
     rows_.parity ^= 1;
   }
   [[nodiscard]] __device__ SmemSlices<true> rows_in_place(int operand) const {
@@ -153,6 +158,11 @@ class AttentionConsumer {
   }
 
  private:
+  [[nodiscard]] __device__ Pipeline others_rows() const {
+    Pipeline others = rows_;
+    others.stage ^= 1;
+    return others;
+  }
   template <int kOperand>
   [[nodiscard]] __device__ auto ring() const {
     return storage.template ring<kOperand>();
@@ -201,11 +211,10 @@ void launch_attention(int width, const AttentionParams& params, cudaStream_t str
                    AttentionStorage<AttentionShape{kPass, kWidth}>::kBytes},
                   stream, params);
   };
-  if (width == 64) {
-    launch(std::integral_constant<int, 64>{});
-  } else {
-    launch(std::integral_constant<int, 128>{});
+  if constexpr (kPass != AttentionPass::kDkDvDq) {
+    if (width == 64) return launch(std::integral_constant<int, 64>{});
   }
+  launch(std::integral_constant<int, 128>{});
 }
 
 }  // namespace bsgemm::cuda::sm90

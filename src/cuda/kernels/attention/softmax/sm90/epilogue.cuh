@@ -20,6 +20,7 @@ __device__ __forceinline__ void clear(float (&sums)[kCount]) {
 struct WarpRows {
   int32_t batch, head, first, count;
 
+  __device__ WarpRows(int32_t entry, int32_t of_head, int32_t row, int32_t rows) : batch(entry), head(of_head), first(row), count(rows) {}
   __device__ WarpRows(const attention::Tiling& tiling, const attention::Tile& tile, int warp)
       : batch(tile.batch),
         head(tiling.head_of(tile, warp)),
@@ -35,6 +36,17 @@ struct WarpRows {
     return static_cast<T*>(view.data) + view.offset(batch, head, first + in_group(0)) + 8 * half * view.row_stride;
   }
 };
+
+/// From lanes that each have the values of their two rows.
+__device__ __forceinline__ void store_statistics(const float (&lse)[2], const float (&delta)[2], QueryStatistics& to) {
+  if (lane_index() % 4 != 0) return;
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    const int element = lane_index() / 4 % 2 + 2 * half;
+    reinterpret_cast<float*>(&to.lse[lane_index() / 8])[element] = lse[half];
+    reinterpret_cast<float*>(&to.delta[lane_index() / 8])[element] = delta[half];
+  }
+}
 
 /// A thread's two neighbouring elements in every 8 of a row. Each 4 lanes trade them for whole vectors of 16 bytes.
 template <int kPairs>

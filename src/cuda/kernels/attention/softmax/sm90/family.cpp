@@ -24,7 +24,7 @@ Attention with_best_sides(Attention call) {
 }
 
 attention::Tiling tile(const Attention& call, const AttentionShape& shape) {
-  const bool transposed = shape.pass == AttentionPass::kDkDv;
+  const bool transposed = shape.transposed();
   const bool heads_share_lists = call.pattern.form == PatternForm::kNone || call.pattern.heads <= call.kv_heads;
   const auto divisor = [](int64_t size, int most) { return static_cast<int32_t>(std::gcd(size, most)); };
   const int32_t subblock =
@@ -35,7 +35,7 @@ attention::Tiling tile(const Attention& call, const AttentionShape& shape) {
        .group_rows = divisor(transposed ? call.block_k : call.block_q, kGroupRows),
        .packed_heads = heads_share_lists && !transposed ? divisor(call.group(), kAttentionRowGroups) : 1,
        .subblock = subblock,
-       .step_subblocks = shape.step_cols() / subblock});
+       .step_subblocks = shape.step_cols() / subblock, .shares_every_step = shape.adds_dq()});
 }
 
 /// An operand that TMA loads row by row, from a copy in the workspace if need be.
@@ -102,6 +102,14 @@ std::array<Input, 5> stage_inputs(const AttentionProblem& problem, BufferLayout&
           of_queries(problem.is_backward ? call.out : HeadView{}, call.value_size)};
 }
 
+/// With atomics, a tile's keys all take each of its steps and all enter dq, even past a length or outside a window.
+bool atomics_pay(const AttentionProblem& problem) {
+  const Attention& call = problem.forward;
+  if (!getenv("EXPERIMENT") || *getenv("EXPERIMENT") != '1') return false;
+  if (call.lengths.data != nullptr || call.heads >= 1 << 23) return false;
+  return call.pattern.form == PatternForm::kNone ? call.before == call.keys : call.block_k % kTileRows == 0;
+}
+
 /// All that a call launches, and where it keeps what.
 struct Schedule {
   BufferLayout copies;
@@ -109,6 +117,7 @@ struct Schedule {
   std::array<std::optional<Pass>, 2> passes;
   float4* partials = nullptr;
   QueryStatistics* statistics = nullptr;
+  QuerySums* dq_sums = nullptr;
   size_t bytes = 0;
 
   Schedule(const AttentionProblem& problem, const Gpu& gpu, std::byte* workspace)
@@ -116,13 +125,21 @@ struct Schedule {
     const Attention call = with_best_sides(problem.forward);
     WorkspaceLayout layout(workspace, copies.bytes());
     const int width = std::max(call.head_size, call.value_size) <= 64 ? 64 : kAttentionWidest;
-    const AttentionPass first = problem.is_backward ? AttentionPass::kDq : AttentionPass::kForward;
-    int64_t vectors = passes[0].emplace(call, AttentionShape{first, width}, gpu, layout).partial_vectors();
-    if (problem.is_backward) {
-      const Pass& second = passes[1].emplace(call, AttentionShape{AttentionPass::kDkDv, width}, gpu, layout);
-      vectors = std::max(vectors, second.partial_vectors());
-      statistics = layout.add<QueryStatistics>(call.batch * call.heads, ceil_div(call.queries, kGroupRows));
+    int64_t vectors = 0;
+    const auto add_pass = [&](size_t index, AttentionPass pass) {
+      vectors = std::max(vectors, passes.at(index).emplace(call, AttentionShape{pass, width}, gpu, layout).partial_vectors());
+    };
+    const int64_t heads = call.batch * call.heads, query_groups = ceil_div(call.queries, kGroupRows);
+    if (!problem.is_backward) {
+      add_pass(0, AttentionPass::kForward);
+    } else if (width == kAttentionWidest && atomics_pay(problem)) {
+      add_pass(0, AttentionPass::kDkDvDq);
+      dq_sums = layout.add<QuerySums>(heads, query_groups);
+    } else {
+      add_pass(0, AttentionPass::kDq);
+      add_pass(1, AttentionPass::kDkDv);
     }
+    if (problem.is_backward) statistics = layout.add<QueryStatistics>(heads, query_groups);
     partials = layout.add<float4>(vectors);
     bytes = layout.bytes();
   }
@@ -144,6 +161,10 @@ class WgmmaAttention final : public AttentionFamily {
       info.stages = pass->shape.stages(0);
       info.launches += pass->lists.launches() + 2;
     }
+    if (schedule.dq_sums != nullptr) {
+      info.variant = "atomics";
+      info.launches += 2;
+    }
     return Choice{info};
   }
 
@@ -158,9 +179,12 @@ class WgmmaAttention final : public AttentionFamily {
       launch_tile_lists(pass->tiling, pass->lists, launch.stream);
       launch_work_queue(pass->tiling, pass->lists, pass->queue, launch.stream);
     }
+    if (schedule.dq_sums != nullptr) launch_prepare_dq(problem, schedule.statistics, schedule.dq_sums, launch.stream);
     for (const std::optional<Pass>& pass : schedule.passes) {
       if (pass) launch_pass(problem, schedule, *pass, launch.stream);
     }
+    if (schedule.dq_sums != nullptr)
+      launch_store_dq(problem.forward, schedule.dq_sums, result(problem.dq, problem.forward.head_size), launch.stream);
   }
 
  private:
@@ -184,7 +208,7 @@ class WgmmaAttention final : public AttentionFamily {
         .tiles = pass.lists.tiles,
         .queue = pass.queue,
         .partials = schedule.partials,
-        .statistics = schedule.statistics,
+        .statistics = schedule.statistics, .dq_sums = schedule.dq_sums,
         .dlse = problem.dlse,
         .results = {result(transposed ? problem.dk : problem.dq, call.head_size), result(problem.dv, call.value_size)}};
     if (!problem.is_backward) params.results[0] = result(call.out, call.value_size);

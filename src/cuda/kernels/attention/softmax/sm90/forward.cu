@@ -14,12 +14,6 @@ namespace {
 /// and integers have a maximum of three operands, which halves the instructions.
 template <int kCount>
 __device__ __forceinline__ float2 largest_scores(const float (&scores)[kCount]) {
-#ifdef FLOATMAX
-  float most[4] = {scores[0], scores[1], scores[2], scores[3]};
-#pragma unroll
-  for (int i = 4; i < kCount; i++) most[i % 4] = fmaxf(most[i % 4], scores[i]);
-  return {fmaxf(most[0], most[1]), fmaxf(most[2], most[3])};
-#else
   const auto reduce = [&](auto combine) {
     int32_t chains[4];
 #pragma unroll
@@ -35,7 +29,6 @@ __device__ __forceinline__ float2 largest_scores(const float (&scores)[kCount]) 
     bits = {bits.x < 0 ? least.x : bits.x, bits.y < 0 ? least.y : bits.y};
   }
   return {__int_as_float(bits.x), __int_as_float(bits.y)};
-#endif
 }
 
 /// The online softmax of a thread's two rows, to base 2.

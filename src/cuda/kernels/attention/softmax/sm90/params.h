@@ -10,11 +10,12 @@
 
 namespace bsgemm::cuda::sm90 {
 
-/// No pass adds to another CTA's results, so each gives the same bits every time.
+/// Only the last adds to another CTA's results. The others give the same bits every time.
 enum class AttentionPass : uint8_t {
   kForward,  ///< Rows: q. Columns: k and v.
   kDq,       ///< Rows: q, dout and out. Columns: k and v.
   kDkDv,     ///< Rows: k and v. Columns: q and dout.
+  kDkDvDq,   ///< The same, and it adds to dq with atomics. Only for a width of 128.
 };
 
 inline constexpr int kAttentionRowGroups = 8;  ///< In a tile: one for each consumer warp, of up to 16 rows.
@@ -24,6 +25,8 @@ struct AttentionShape {
   AttentionPass pass;
   int width;  ///< 64 or 128, which covers both head sizes.
 
+  [[nodiscard]] constexpr bool transposed() const { return pass >= AttentionPass::kDkDv; }
+  [[nodiscard]] constexpr bool adds_dq() const { return pass == AttentionPass::kDkDvDq; }
   [[nodiscard]] constexpr int step_cols() const { return pass == AttentionPass::kForward ? 128 : 64; }
   [[nodiscard]] constexpr int row_operands() const {
     if (pass == AttentionPass::kForward) return 1;
@@ -33,10 +36,11 @@ struct AttentionShape {
   [[nodiscard]] constexpr int stages(int operand) const {
     if (pass == AttentionPass::kForward) return width == 64 ? 6 : 3;
     if (width == 64) return 8;
+    if (adds_dq()) return 4;
     if (operand == 0) return 5;
     return pass == AttentionPass::kDq ? 3 : 4;
   }
-  [[nodiscard]] constexpr int accumulators() const { return pass == AttentionPass::kDkDv ? width : width / 2; }
+  [[nodiscard]] constexpr int accumulators() const { return transposed() ? width : width / 2; }
   /// In a thread's share of a split's result: its accumulators, and the state of the softmax.
   [[nodiscard]] constexpr int partial_vectors() const {
     return accumulators() / 4 + (pass == AttentionPass::kForward ? 1 : 0);
@@ -48,6 +52,11 @@ struct AttentionShape {
 struct QueryStatistics {
   float4 lse[4];    ///< To base 2.
   float4 delta[4];  ///< (dout . out - dlse) * scale.
+};
+
+/// The sums for dq of 16 queries, as a warp's accumulators hold them.
+struct QuerySums {
+  float4 vectors[kAttentionWidest / 8][32];
 };
 
 struct AttentionResult {
@@ -63,6 +72,7 @@ struct AttentionParams {
   attention::WorkQueue queue;
   float4* partials;             ///< [split][row group][vector][lane]
   QueryStatistics* statistics;  ///< [batch][head][queries / 16]
+  QuerySums* dq_sums;  ///< Likewise.
   HeadView dlse;
   AttentionResult results[2];  ///< out; dq; or dk and dv.
 
@@ -73,5 +83,10 @@ struct AttentionParams {
 
 void launch_attention_forward(int width, const AttentionParams& params, cudaStream_t stream);
 void launch_attention_backward(const AttentionShape& shape, const AttentionParams& params, cudaStream_t stream);
+
+/// Before the pass that adds to dq: writes the statistics, and clears the sums.
+void launch_prepare_dq(const AttentionBackward& backward, QueryStatistics* statistics, QuerySums* sums, cudaStream_t stream);
+/// After it: rounds the sums.
+void launch_store_dq(const Attention& call, const QuerySums* sums, const AttentionResult& dq, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda::sm90

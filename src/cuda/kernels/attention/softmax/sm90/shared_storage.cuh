@@ -47,20 +47,23 @@ struct AttentionStorage {
   static constexpr uint32_t kColBoxBytes = kShape.step_cols() * kPitch, kColOperandBytes = kBoxes * kColBoxBytes;
   static constexpr uint32_t kRowOperands = kShape.row_operands(), kRowsBytes = kRowOperands * kRowOperandBytes;
   static constexpr uint32_t kStatisticsBytes =
-      kShape.pass == AttentionPass::kDkDv ? kStepFragments * sizeof(QueryStatistics) : 0;
+      kShape.transposed() ? kStepFragments * sizeof(QueryStatistics) : 0;
   static constexpr uint32_t kItems = 4, kLoaderWarps = 3;
 
   template <int kOperand>
   using Ring = OwnedRing<kShape.stages(kOperand), kColOperandBytes>;
 
-  static constexpr uint32_t kRingsAt = 2 * kRowsBytes;
+  static constexpr bool kTransposed = kShape.transposed(), kAddsDq = kShape.adds_dq();
+  static constexpr uint32_t kGradientsAt = 2 * kRowsBytes, kGradientsBytes = kAddsDq ? 2 * kRowBoxBytes : 0;
+  static constexpr uint32_t kRingsAt = kGradientsAt + 2 * kGradientsBytes;
   static constexpr uint32_t kStatisticsAt = kRingsAt + Ring<0>::kBytes + Ring<1>::kBytes;
   static constexpr uint32_t kItemsAt = kStatisticsAt + Ring<1>::kStages * kStatisticsBytes;
   static constexpr uint32_t kFragmentsAt = kItemsAt + kItems * sizeof(Tile);
   static constexpr uint32_t kRingBarriersAt = kFragmentsAt + Ring<0>::kStages * kStepFragments * sizeof(uint2);
   static constexpr uint32_t kItemBarriersAt = kRingBarriersAt + Ring<0>::kBarrierBytes + Ring<1>::kBarrierBytes;
   static constexpr uint32_t kRowBarriersAt = kItemBarriersAt + 16 * kItems;
-  static constexpr uint32_t kItemWantedAt = kRowBarriersAt + 16 * 2;
+  static constexpr uint32_t kGradientBarriersAt = kRowBarriersAt + 16 * 2;
+  static constexpr uint32_t kItemWantedAt = kGradientBarriersAt + 16 * 2;
   static constexpr uint32_t kBytes = kItemWantedAt + 3 * 8;
   static_assert(kBytes <= 227 * 1024);
 
@@ -70,7 +73,7 @@ struct AttentionStorage {
   [[nodiscard]] __device__ Ring<kOperand> ring() const {
     return {base + kRingsAt + kOperand * Ring<0>::kBytes, base + kRingBarriersAt + kOperand * Ring<0>::kBarrierBytes};
   }
-  /// With a stage of the first ring: a fragment's first column, and a bit for each row group that sees it.
+  /// With a stage of the first ring: a fragment's first column; and its head, over a bit for each row group that sees it.
   [[nodiscard]] __device__ uint32_t fragment(uint32_t stage, uint32_t index) const {
     return base + kFragmentsAt + (stage * kStepFragments + index) * sizeof(uint2);
   }
@@ -80,6 +83,8 @@ struct AttentionStorage {
   }
   /// A stage for each warpgroup.
   [[nodiscard]] __device__ Pipeline rows() const { return {base, base + kRowBarriersAt, 2, kRowsBytes}; }
+  /// A step's dS, as [key][query], which the warpgroups trade in order to add to dq.
+  [[nodiscard]] __device__ Pipeline score_gradients() const { return {base + kGradientsAt, base + kGradientBarriersAt, 2, kGradientsBytes}; }
   [[nodiscard]] __device__ Pipeline items() const {
     return {base + kItemsAt, base + kItemBarriersAt, kItems, sizeof(Tile)};
   }
@@ -89,7 +94,8 @@ struct AttentionStorage {
 
   /// Called by the whole CTA, before fence_barrier_init().
   __device__ void init() const {
-    rows().init(1, kAttentionRowGroups / 2);
+    rows().init(1, kAddsDq ? kAttentionRowGroups : kAttentionRowGroups / 2);
+    if constexpr (kAddsDq) score_gradients().init(kAttentionRowGroups, kAttentionRowGroups);
     items().init(1, kAttentionRowGroups + kLoaderWarps);
     if (warp_index() == 8) ring<0>().init();
     if (warp_index() == 9) ring<1>().init();
