@@ -224,7 +224,7 @@ typedef struct bsgemm_attention_options {
   void* workspace;           /**< As in bsgemm_options. */
   size_t workspace_bytes;    /**< The size of `workspace`. */
   int32_t threads;           /**< As in bsgemm_options. */
-  int32_t reserved;          /**< 0. */
+  int32_t atomics;           /**< If 1, the backward pass may add to dq in no fixed order, where that is faster. */
   int32_t block_queries;     /**< The queries in a block; 64 by default. The last block may be partial. */
   int32_t block_keys;        /**< The keys in a block; likewise. */
   const bsgemm_tensor* mask; /**< Booleans `[B, H, query blocks, key blocks]`, true where a block is present. */
@@ -432,7 +432,7 @@ BSGEMM_API bsgemm_status bsgemm_query_attention(const bsgemm_tensor* q, const bs
 
 /**
  * Writes dq, dk and dv, from the gradients of out and, unless dlse is NULL, of lse. q to lse, and the options that
- * describe the attention, are those of the forward call. It gives the same bits every time.
+ * describe the attention, are those of the forward call. It gives the same bits every time, unless `atomics` is set.
  */
 BSGEMM_API bsgemm_status bsgemm_attention_backward(const bsgemm_tensor* dout, const bsgemm_tensor* dlse,
                                                    const bsgemm_tensor* q, const bsgemm_tensor* k,

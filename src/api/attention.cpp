@@ -55,7 +55,7 @@ bsgemm_attention_options read_attention_options(const bsgemm_attention_options* 
   check_range(options.block_keys, 0, kMaxExtent, "options.block_keys");
   check_range(options.causal, 0, 1, "options.causal");
   check_range(options.windowed, 0, 1, "options.windowed");
-  check_reserved(options.reserved, "options");
+  check_range(options.atomics, 0, 1, "options.atomics");
   check_range(options.window_before, BSGEMM_UNLIMITED, INT64_MAX, "options.window_before");
   check_range(options.window_after, BSGEMM_UNLIMITED, INT64_MAX, "options.window_after");
   if (options.windowed == 0 && (options.window_before != 0 || options.window_after != 0)) {
@@ -137,7 +137,8 @@ class AttentionCall {
                                .dout = head_view(call_.input("dout", gradients.dout, dtype), out_shape()),
                                .dq = head_view(call_.output("dq", gradients.dq, dtype), q_shape(problem_.head_size)),
                                .dk = head_view(call_.output("dk", gradients.dk, dtype), k_shape(problem_.head_size)),
-                               .dv = head_view(call_.output("dv", gradients.dv, dtype), k_shape(problem_.value_size))};
+                               .dv = head_view(call_.output("dv", gradients.dv, dtype), k_shape(problem_.value_size)),
+                               .allows_atomics = options_.atomics != 0};
     if (gradients.dlse != nullptr) {
       backward.dlse = head_view(call_.input("dlse", gradients.dlse, compute_type(dtype)), lse_shape);
     }

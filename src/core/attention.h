@@ -150,6 +150,7 @@ struct AttentionBackward {
   HeadView dout;
   HeadView dlse;  ///< Optional, and like `lse`.
   HeadView dq, dk, dv;
+  bool allows_atomics = false;  ///< Whether dq may be summed in no fixed order.
 };
 
 }  // namespace bsgemm

@@ -107,7 +107,7 @@ BACKEND_TEST("attention refuses each bad option", "[attention][errors]") {
   const std::pair<const char*, void (*)(Options&)> changes[] = {
       {"size", [](Options& bad) { bad.size = 8; }},
       {"threads", [](Options& bad) { bad.threads = -1; }},
-      {"reserved", [](Options& bad) { bad.reserved = 1; }},
+      {"atomics", [](Options& bad) { bad.atomics = 2; }},
       {"block_queries", [](Options& bad) { bad.block_queries = -16; }},
       {"block_keys", [](Options& bad) { bad.block_keys = -16; }},
       {"indices", [](Options& bad) { bad.block_queries = 64; }},

@@ -100,7 +100,7 @@ BACKEND_TEST("causal attention with a block mask, and its gradients", "[attentio
 
 BACKEND_TEST("no attention kernel ignores a pattern", "[attention][faults]") {
   AttentionCases cases;
-  for (const char* hint : {"", "generic", "no such kernel"}) {
+  for (const char* hint : {"", "simt", "no such kernel"}) {
     for (const int32_t dtype : kAllTypes) {
       for (const Form form : {Form::kMask, Form::kIndices})
         cases.push_back({.dtype = dtype, .form = form, .hint = hint});
@@ -119,6 +119,10 @@ BACKEND_TEST("NaN in a block that one head does not see stays out of its results
 BACKEND_TEST("attention with scores far outside the exponential's range", "[attention]") {
   expect_correct(device, for_each_kernel({{.kv_heads = 1, .q_size = 512},
                                           {.kv_heads = 1, .keys = 3, .causal = true, .scale = -1, .q_size = 64}}));
+}
+
+BACKEND_TEST("attention with scores whose last bit is outside the exponential's range", "[attention]") {
+  expect_correct(device, {{.kv_heads = 1, .keys = 700, .q_size = 0x1p36, .backward = false}});
 }
 
 BACKEND_TEST("attention with nothing in some dimension", "[attention]") {
@@ -174,6 +178,18 @@ BACKEND_TEST("attention gives the same bits every time, with any threads", "[att
       return faults + deviation_fault(deviations);
     });
   }
+}
+
+BACKEND_TEST("attention's gradients are right with atomics too", "[attention][atomics]") {
+  AttentionCases cases{
+      {.batch = 2, .group = 3, .queries = 700, .keys = 1025, .block = {128, 128}, .causal = true, .dlse = true},
+      {.kv_heads = 1, .queries = 333, .keys = 700, .block = {16, 256}, .form = Form::kCounted, .junk = true},
+      {.kv_heads = 1, .queries = 400, .keys = 130, .form = Form::kNone, .causal = true, .layout = std::nullopt},
+      {.kv_heads = 1, .keys = 3, .form = Form::kNone, .q_size = 512},
+      {.batch = 2, .kv_heads = 1, .keys = 300, .block = {128, 128}, .lengths = {300, 77}},
+      {.kv_heads = 1, .queries = 4100, .keys = 1100, .block = {128, 128}, .lists = Lists::kSkewed, .density = 0.1}};
+  for (AttentionCase& test : cases) test.atomics = true;
+  expect_correct_at_scale(device, cases);
 }
 
 BACKEND_TEST("attention reaches a batch entry more than 2^31 elements away", "[attention]") {
@@ -266,6 +282,7 @@ GPU_TEST("a small sample of each attention kernel", "[attention][sample]") {
         .block = {16, 32},
         .form = Form::kCounted,
         .junk = true},
+       {.kv_heads = 1, .queries = 600, .keys = 150, .block = {128, 128}, .density = 0.8, .atomics = true},
        {.batch = 2, .kv_heads = 1, .group = 4, .queries = 1, .keys = 900, .causal = true, .lengths = {900, 77}}});
   for (uint64_t seed = 1; seed <= 6; seed++) cases.push_back(random_attention_case(seed));
   expect_correct(device, cases);

@@ -111,7 +111,7 @@ class bsgemm_attention_options(ctypes.Structure):
         ("workspace", ctypes.c_void_p),
         ("workspace_bytes", ctypes.c_size_t),
         ("threads", ctypes.c_int32),
-        ("reserved", ctypes.c_int32),
+        ("atomics", ctypes.c_int32),
         ("block_queries", ctypes.c_int32),
         ("block_keys", ctypes.c_int32),
         ("mask", ctypes.POINTER(bsgemm_tensor)),

@@ -24,6 +24,7 @@ Base.@kwdef struct AttentionOptions
     scale = nothing
     causal = false
     window = (nothing, nothing)
+    atomics = false
     kernel_hint = nothing
     threads = 0
     stream = C_NULL
@@ -48,7 +49,7 @@ function attend(@nospecialize(operands), @nospecialize(entry), options::Attentio
             page_table = view_of(strided(from_zero(options.page_table)), 2, 1), block_queries, block_keys,
             scale = scalar(options.scale), options.causal, windowed = 1, window_before, window_after,
             stream = raw_pointer(options.stream), workspace = raw_pointer(options.workspace),
-            options.workspace_bytes, options.threads, kernel_hint = text_pointer(hint),
+            options.workspace_bytes, options.threads, options.atomics, kernel_hint = text_pointer(hint),
         )
         check(entry(operands(matrices, vectors)..., Ref(raw_options), trailing...))
     end
@@ -105,6 +106,7 @@ end
     attention_backward!(dq, dk, dv, dout, q, k, v, out, lse; dlse = nothing, options...)
 
 Gives `(dq, dk, dv)`, from the gradients of `out` and of `lse`. The options are those of the [`attention!`](@ref) call.
+`atomics = true` lets a GPU sum `dq` in no fixed order where that is faster.
 """
 function attention_backward!(dq, dk, dv, dout, q, k, v, out, lse; options...)
     backward_attention(Raw.bsgemm_attention_backward, dq, dk, dv, dout, q, k, v, out, lse; options...)

@@ -268,8 +268,8 @@ Base.@kwdef struct bsgemm_attention_options
     workspace_bytes::Csize_t = 0
     "As in bsgemm_options."
     threads::Int32 = 0
-    "0."
-    reserved::Int32 = 0
+    "If 1, the backward pass may add to dq in no fixed order, where that is faster."
+    atomics::Int32 = 0
     "The queries in a block; 64 by default. The last block may be partial."
     block_queries::Int32 = 0
     "The keys in a block; likewise."
@@ -638,7 +638,7 @@ end
 
 """
 Writes dq, dk and dv, from the gradients of out and, unless dlse is NULL, of lse. q to lse, and the options that
-describe the attention, are those of the forward call. It gives the same bits every time.
+describe the attention, are those of the forward call. It gives the same bits every time, unless `atomics` is set.
 """
 function bsgemm_attention_backward(dout, dlse, q, k, v, out, lse, dq, dk, dv, options)
     @ccall libbsgemm.bsgemm_attention_backward(

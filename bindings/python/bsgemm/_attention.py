@@ -169,6 +169,7 @@ class _Attention:
         window: Window | None = None,
         lengths: Array | None = None,
         dlse: Array | None = None,
+        atomics: bool = False,
         dq: Array | None = None,
         dk: Array | None = None,
         dv: Array | None = None,
@@ -182,11 +183,13 @@ class _Attention:
         Args:
             dout: The gradient of `out`.
             dlse: The gradient of `lse`, if the loss depends on it.
+            atomics: Lets dq be summed in no fixed order where that is faster, so that its last bits vary.
             dq: Receives q's gradient; `dk` and `dv` likewise.
         """
         call = _start(q, kernel_hint, workspace, stream, threads)
         settings = block_sides(block), scale, causal, window_sides(window)
         options = call.attention_options(mask, indices, counts, lengths, None, *settings)
+        _raw.bsgemm_attention_options_atomics_set(options, 1 if atomics else 0)
         upstream = call.view("dout", dout), None if dlse is None else call.view("dlse", dlse)
         operands = call.first, call.view("k", k), call.view("v", v)
         saved = call.view("out", out), call.view("lse", lse)

@@ -9,7 +9,6 @@
 
 #include "cuda/dispatch/family_table.h"
 #include "cuda/dispatch/tuning.h"
-#include "cuda/kernels/attention/selection/family.h"
 #include "cuda/layer/gradients.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/runtime/device.h"
@@ -80,7 +79,7 @@ class CudaBackend final : public Backend {
         dense_(make_dense_families(device_.gpu())),
         chains_(make_chain_families(dense_, device_.gpu())),
         attention_(make_attention_families(device_.gpu())),
-        selection_(make_block_selection(device_.gpu())),
+        selection_(make_selection_families(device_.gpu())),
         pool_(ordinal) {}
 
   [[nodiscard]] DeviceDescription description() const override { return device_.description(); }
@@ -154,12 +153,12 @@ class CudaBackend final : public Backend {
     run_chosen(attention_.choose(problem, preferences.kernel_hint), problem, device_, pool_, execution);
   }
 
-  [[nodiscard]] CallInfo describe(const Selection& selection, const Preferences& /*preferences*/) const override {
-    return selection_->choose(selection).value().info;
+  [[nodiscard]] CallInfo describe(const Selection& selection, const Preferences& preferences) const override {
+    return selection_.choose(selection, preferences.kernel_hint).choice.info;
   }
 
-  void run(const Selection& selection, const Preferences& /*preferences*/, const Execution& execution) const override {
-    run_chosen({selection_.get(), selection_->choose(selection).value()}, selection, device_, pool_, execution);
+  void run(const Selection& selection, const Preferences& preferences, const Execution& execution) const override {
+    run_chosen(selection_.choose(selection, preferences.kernel_hint), selection, device_, pool_, execution);
   }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {
@@ -182,7 +181,7 @@ class CudaBackend final : public Backend {
   DenseFamilies dense_;
   ChainFamilies chains_;
   AttentionFamilies attention_;
-  std::unique_ptr<Family<Selection>> selection_;
+  Families<Selection> selection_;
   mutable WorkspacePool pool_;
   mutable TableStore store_;
 };

@@ -106,6 +106,12 @@ AttentionFamilies make_attention_families(const Gpu& gpu) {
   return families;
 }
 
+Families<Selection> make_selection_families(const Gpu& gpu) {
+  Families<Selection> families;
+  families.add("simt", make_block_selection(gpu));
+  return families;
+}
+
 std::vector<std::string> sparse_candidates(const Gpu& gpu) { return candidates_of(kSparseFamilies, gpu); }
 
 std::vector<std::string> dense_candidates(const Gpu& gpu) { return candidates_of(kDenseFamilies, gpu); }

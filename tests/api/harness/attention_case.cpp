@@ -89,7 +89,8 @@ std::string AttentionCase::describe() const {
               junk ? " junk" : "", causal ? " causal" : "",
               window ? text(" window=", window->rows, ',', window->cols) : "", given,
               scale ? text(" scale=", *scale) : "", " q_size=", q_size, kUnseen[static_cast<size_t>(unseen)],
-              hint.empty() ? "" : " hint=", hint, unless_zero("page_size", page_size), unless_zero("threads", threads));
+              hint.empty() ? "" : " hint=", hint, atomics ? " atomics" : "", unless_zero("page_size", page_size),
+              unless_zero("threads", threads));
 }
 
 AttentionCase random_attention_case(uint64_t seed) {

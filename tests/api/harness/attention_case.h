@@ -62,6 +62,7 @@ struct AttentionCase {
   bool tokens_before_heads = false;  ///< [B, L, H, D] storage.
 
   std::string hint;
+  bool atomics = false;
   bool callers_workspace = true;
   bool needs_tensor_cores = false;  ///< On Hopper.
   int32_t threads = 0;

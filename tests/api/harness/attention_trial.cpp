@@ -25,6 +25,7 @@ void poison_rows(Tensor& tensor, const std::vector<bool>& is_clean, Values& valu
 bsgemm_attention_options attention_options(const AttentionCase& test, Tensor* lengths, Tensor* scale) {
   return {.size = sizeof(bsgemm_attention_options),
           .threads = test.threads,
+          .atomics = test.atomics ? 1 : 0,
           .block_queries = test.block.rows,
           .block_keys = test.block.cols,
           .lengths = view_of(lengths),

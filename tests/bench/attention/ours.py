@@ -26,6 +26,7 @@ class OurPass:
     def __init__(self, library: Library, problem: Problem, which: str, form: str, saved: Sequence[Tensor]) -> None:
         case, q = problem.case, problem.q
         self.options = c.bsgemm_attention_options(ctypes.sizeof(c.bsgemm_attention_options), causal=case.causal)
+        self.options.atomics = case.atomics
         self.options.block_queries = self.options.block_keys = case.block
         self.options.stream = torch.cuda.current_stream().cuda_stream if q.is_cuda else None
         self.pattern = {"mask": problem.mask}

@@ -27,6 +27,7 @@ class Case:
     causal: bool = False
     page_size: int = 0  # if the cache is paged
     passes: tuple[str, ...] = PASSES
+    atomics: bool = False
     baseline: str | None = None  # the name of the case that this one is compared with, in place of peers
 
     @property
@@ -147,6 +148,12 @@ def skewed() -> Iterator[Case]:
             yield replace(even, label=pattern, pattern=pattern, baseline=even.name)
 
 
+def atomics() -> Iterator[Case]:
+    for density in DENSITIES:
+        yield (plain := Case(128, density, "in order", passes=(BACKWARD,)))
+        yield replace(plain, label="atomics", atomics=True, baseline=plain.name)
+
+
 def shapes() -> Iterator[Case]:
     for block in (128, 64):
         yield Case(block, 0.25, "head size 64", size=64)
@@ -162,5 +169,6 @@ SUITES = {
     "attention-decode": decode,
     "attention-select": selection,
     "attention-skewed": skewed,
+    "attention-atomics": atomics,
     "attention-shapes": shapes,
 }

@@ -14,7 +14,7 @@ from bsgemm.torch._operands import autocast, refuse_tangents
 from bsgemm.torch._registry import define, is_plain
 
 _SHARED = "Tensor? lengths, Tensor? page_table, int[2] block, float? scale, bool causal, SymInt before, SymInt after"
-_SETTINGS = f"Tensor? mask, Tensor? indices, Tensor? counts, {_SHARED}"
+_SETTINGS = f"Tensor? mask, Tensor? indices, Tensor? counts, {_SHARED}, bool atomics"
 _TENSORS = ("q", "k", "v", "mask", "indices", "counts", "lengths", "page_table")
 
 
@@ -33,17 +33,19 @@ def attention(
     lengths: Tensor | None = None,
     page_table: Tensor | None = None,
     return_lse: bool = False,
+    atomics: bool = False,
 ) -> Any:
     """`bsgemm.attention`, differentiable in q, k and v through both the result and the log-sum-exp.
 
     The result is laid out like q, so that [B, L, H, D] storage needs no copy on the way in or out. The pattern is read
-    on the device at every call, and at every replay of a CUDA graph.
+    on the device at every call, and at every replay of a CUDA graph. `atomics` is that of
+    `bsgemm.attention_backward`; `torch.use_deterministic_algorithms` overrules it.
     """
     tensors = q, k, v, mask, indices, counts, lengths, page_table
     _check(tensors)
     refuse_tangents(q, k, v)
     q, k, v = autocast(q, k, v)
-    arguments = q, k, v, *tensors[3:], *_settings(block, scale, causal, window)
+    arguments = q, k, v, *tensors[3:], *_settings(block, scale, causal, window), bool(atomics)
     if not _are_plain(q, k, v, *tensors[3:]):
         results = _operator(*arguments)
     elif torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):

@@ -39,7 +39,7 @@ def _in_rows(operand: Tensor) -> Tensor:
 
 
 def _start(q: Tensor, settings: Sequence[Any]) -> tuple[AttentionCall, object]:
-    mask, indices, counts, lengths, page_table, block, scale, causal, before, after = settings
+    mask, indices, counts, lengths, page_table, block, scale, causal, before, after, *_ = settings
     call = AttentionCall("q", q, None, None if q.is_cuda else torch.get_num_threads())
     return call, call.attention_options(
         mask, indices, counts, lengths, page_table, block, scale, causal, (before, after)
@@ -71,6 +71,8 @@ def differentiate(
 ) -> tuple[Tensor, ...]:
     gradients = empty_gradients(dout, dlse, q, k, v)
     call, options = _start(_in_rows(q), settings)
+    if settings[-1] and not torch.are_deterministic_algorithms_enabled():
+        _raw.bsgemm_attention_options_atomics_set(options, 1)
     upstream = call.view("dout", _in_rows(dout)), None if dlse is None else call.view("dlse", dlse)
     views = map(call.view, ("k", "v", "out", "lse", "dq", "dk", "dv"), (_in_rows(k), _in_rows(v), out, lse, *gradients))
     _run(

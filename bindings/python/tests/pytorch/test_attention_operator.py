@@ -1,5 +1,7 @@
 """Attention beside PyTorch's own, and under autograd, autocast, the compiler and CUDA graphs."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -103,6 +105,19 @@ class TestFaultsThatOthersShipped:
 
     def test_a_mask_at_a_size_with_no_kernel_of_its_own(self, device, dtype):
         check(operands(device, dtype, size=200), block_mask(device, 29, 9), block=(7, 24), window=(90, 50))
+
+
+def test_atomics_are_as_accurate_and_yield_to_deterministic_algorithms(device):
+    tensors, mask = operands(device, torch.bfloat16, queries=640, size=128), block_mask(device, 5, 5)
+    exact = check(tensors, mask, block=128)
+    with_atomics = functools.partial(attention, atomics=True)
+    check(tensors, mask, with_atomics, block=128)
+    torch.use_deterministic_algorithms(True)
+    try:
+        found = both_passes(lambda *qkv: with_atomics(*qkv, mask, block=128), *tensors)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(found, exact, rtol=0, atol=0)
 
 
 def test_gradcheck_through_both_results(device):

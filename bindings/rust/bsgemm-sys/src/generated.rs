@@ -300,8 +300,8 @@ pub struct bsgemm_attention_options {
     pub workspace_bytes: usize,
     /// As in bsgemm_options.
     pub threads: i32,
-    /// 0.
-    pub reserved: i32,
+    /// If 1, the backward pass may add to dq in no fixed order, where that is faster.
+    pub atomics: i32,
     /// The queries in a block; 64 by default. The last block may be partial.
     pub block_queries: i32,
     /// The keys in a block; likewise.
@@ -648,7 +648,7 @@ extern "C" {
     ) -> bsgemm_status;
 
     /// Writes dq, dk and dv, from the gradients of out and, unless dlse is NULL, of lse. q to lse, and the options that
-    /// describe the attention, are those of the forward call. It gives the same bits every time.
+    /// describe the attention, are those of the forward call. It gives the same bits every time, unless `atomics` is set.
     pub fn bsgemm_attention_backward(
         dout: *const bsgemm_tensor,
         dlse: *const bsgemm_tensor,

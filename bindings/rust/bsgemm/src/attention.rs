@@ -132,6 +132,12 @@ impl<'a> Attention<'a> {
         self
     }
 
+    /// Lets the backward pass sum dq in no fixed order where that is faster, so that its last bits vary.
+    pub fn atomics(mut self, allowed: bool) -> Self {
+        self.raw.atomics = allowed.into();
+        self
+    }
+
     /// How many keys a query sees on each side of its position; `None` is no limit.
     pub fn window(mut self, before: Option<usize>, after: Option<usize>) -> Self {
         let side =

@@ -94,7 +94,10 @@ __device__ __forceinline__ uint2 load_shared_pair(uint32_t address) {
 
 __device__ __forceinline__ float4 load_shared_floats(uint32_t address) {
   float4 value{};
-  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w) : "r"(address) : "memory");
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+               : "r"(address)
+               : "memory");
   return value;
 }
 

@@ -76,7 +76,9 @@ __device__ __forceinline__ void tma_store(uint32_t from, const CUtensorMap& map,
 
 /// Adds four values atomically. Unlike atomicAdd(), it waits for no answer.
 __device__ __forceinline__ void red_add(float4* to, const float* values) {
-  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]) : "memory");
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(values[0]), "f"(values[1]),
+               "f"(values[2]), "f"(values[3])
+               : "memory");
 }
 
 /// Ends a group of tma_store() calls.

@@ -49,8 +49,8 @@ struct TileShape {
   int32_t group_rows = 1;  ///< With a pattern, it divides the rows' block side.
   int32_t packed_heads =
       1;  ///< A power of two. So many neighbouring row groups are the same rows of heads that share k and v.
-  int32_t subblock = 1;        ///< Columns. With a pattern, it divides their block side.
-  int32_t step_subblocks = 1;  ///< How many the kernel takes at a time.
+  int32_t subblock = 1;            ///< Columns. With a pattern, it divides their block side.
+  int32_t step_subblocks = 1;      ///< How many the kernel takes at a time.
   bool shares_every_step = false;  ///< Whether both halves of a tile take even the columns that only one sees.
 };
 

@@ -63,7 +63,8 @@ __device__ void list_band(const Tiling& tiling, const Divisors& by, Tile& tile) 
   tile.first_col = tiling.transposed ? cols.first / 16 * 16 : cols.first;
   if (tiling.call.table.size > 0) tile.first_col = quotient(cols.first, by.subblock) * tiling.subblock;
   tile.subblocks = cols.first < cols.last ? quotient_up(cols.last - tile.first_col, by.subblock) : 0;
-  const bool has_two_halves = tiling.shares_every_step || (tiling.row_groups > 1 && tiling.row_of(tile, tiling.row_groups / 2) < band.rows);
+  const bool has_two_halves =
+      tiling.shares_every_step || (tiling.row_groups > 1 && tiling.row_of(tile, tiling.row_groups / 2) < band.rows);
   const int32_t entries = tile.subblocks * col_heads(tiling);
   tile.spans[kBothHalves].last = has_two_halves ? entries : 0;
   tile.spans[kFirstHalf].last = has_two_halves ? 0 : entries;

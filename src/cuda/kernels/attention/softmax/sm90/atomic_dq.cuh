@@ -79,7 +79,8 @@ class AtomicDq {
     const uint2 fragment = load_shared_pair(storage_.fragment(step.operands[0].stage, warp_ % 4));
     if (fragment.y == 0 || fragment.x >= params_.tiling.call.queries) return -1;
     const auto head = static_cast<int32_t>(fragment.y >> kAttentionRowGroups);
-    return static_cast<int32_t>(params_.statistics_of(tile.batch, head, static_cast<int32_t>(fragment.x)) - params_.statistics);
+    return static_cast<int32_t>(params_.statistics_of(tile.batch, head, static_cast<int32_t>(fragment.x)) -
+                                params_.statistics);
   }
 
   const AttentionParams& params_;

@@ -63,7 +63,8 @@ class QueryRows {
     for (int half = 0; half < 2; half++) delta_[half] = (row_sum(delta_[half]) - dlse[half]) * scale;
     warp.release_rows();
 
-    if (rows.count > 0 && tile.split == 0) store_statistics(lse_, delta_, *params.statistics_of(rows.batch, rows.head, rows.first));
+    if (rows.count > 0 && tile.split == 0)
+      store_statistics(lse_, delta_, *params.statistics_of(rows.batch, rows.head, rows.first));
   }
 
   [[nodiscard]] __device__ const typename Consumer::RowOperand& operand(int index) const { return operands_[index]; }
@@ -98,7 +99,8 @@ class KeyRows {
     ColumnStatistic<Consumer::kStepFragments> loaded;
 #pragma unroll
     for (int i = 0; i < Consumer::kStepFragments; i++)
-      loaded.fragments[i] = load_shared_floats(warp_.storage.statistics(step.operands[1].stage, i) + offset + lane_index() % 4 * 16);
+      loaded.fragments[i] =
+          load_shared_floats(warp_.storage.statistics(step.operands[1].stage, i) + offset + lane_index() % 4 * 16);
     return loaded;
   }
 
@@ -146,8 +148,8 @@ class Backward {
   }
 
   /// dP starts only once the last step's products are done, as it needs their operands' registers.
-  __device__ __forceinline__ void mainloop(const Tile& tile, const WarpgroupSteps& steps, const WarpBand& band, const Rows& rows,
-                                           Sums& sums) {
+  __device__ __forceinline__ void mainloop(const Tile& tile, const WarpgroupSteps& steps, const WarpBand& band,
+                                           const Rows& rows, Sums& sums) {
     const float scale = scale_ * kLog2E;
     typename Consumer::Weights rounded_p, rounded_ds;
     Step last{}, step = warp_.step(steps, 0);

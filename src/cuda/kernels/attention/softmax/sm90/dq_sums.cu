@@ -14,10 +14,13 @@ BSGEMM_PORTABLE int64_t query_groups(const Attention& call) {
   return call.batch * call.heads * ceil_div(call.queries, kFragmentSide);
 }
 
-GridShape grid_for(const Attention& call) { return {static_cast<unsigned>(ceil_div(query_groups(call), kThreads / 32)), kThreads}; }
+GridShape grid_for(const Attention& call) {
+  return {static_cast<unsigned>(ceil_div(query_groups(call), kThreads / 32)), kThreads};
+}
 
 __device__ WarpRows rows_of(const Attention& call, uint32_t group) {
-  const auto each_head = static_cast<uint32_t>(ceil_div(call.queries, kFragmentSide)), heads = static_cast<uint32_t>(call.heads);
+  const auto each_head = static_cast<uint32_t>(ceil_div(call.queries, kFragmentSide)),
+             heads = static_cast<uint32_t>(call.heads);
   const auto first = static_cast<int32_t>(group % each_head * kFragmentSide);
   return {static_cast<int32_t>(group / each_head / heads), static_cast<int32_t>(group / each_head % heads), first,
           min(kFragmentSide, static_cast<int32_t>(call.queries) - first)};
@@ -54,8 +57,8 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <typename Half>
-__global__ void __launch_bounds__(kThreads)
-    store_dq(const __grid_constant__ Attention call, const QuerySums* sums, const __grid_constant__ AttentionResult dq) {
+__global__ void __launch_bounds__(kThreads) store_dq(const __grid_constant__ Attention call, const QuerySums* sums,
+                                                     const __grid_constant__ AttentionResult dq) {
   launch_dependents_then_wait();
   const int64_t group = thread_in_grid() / 32;
   if (group >= query_groups(call)) return;
@@ -72,13 +75,16 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void launch_prepare_dq(const AttentionBackward& backward, QueryStatistics* statistics, QuerySums* sums, cudaStream_t stream) {
+void launch_prepare_dq(const AttentionBackward& backward, QueryStatistics* statistics, QuerySums* sums,
+                       cudaStream_t stream) {
   const Attention& call = backward.forward;
-  launch_kernel(call.q.dtype == DType::kF16 ? prepare_dq<__half> : prepare_dq<__nv_bfloat16>, grid_for(call), stream, backward, statistics, sums);
+  launch_kernel(call.q.dtype == DType::kF16 ? prepare_dq<__half> : prepare_dq<__nv_bfloat16>, grid_for(call), stream,
+                backward, statistics, sums);
 }
 
 void launch_store_dq(const Attention& call, const QuerySums* sums, const AttentionResult& dq, cudaStream_t stream) {
-  launch_kernel(call.q.dtype == DType::kF16 ? store_dq<__half> : store_dq<__nv_bfloat16>, grid_for(call), stream, call, sums, dq);
+  launch_kernel(call.q.dtype == DType::kF16 ? store_dq<__half> : store_dq<__nv_bfloat16>, grid_for(call), stream, call,
+                sums, dq);
 }
 
 }  // namespace bsgemm::cuda::sm90

@@ -20,7 +20,8 @@ __device__ __forceinline__ void clear(float (&sums)[kCount]) {
 struct WarpRows {
   int32_t batch, head, first, count;
 
-  __device__ WarpRows(int32_t entry, int32_t of_head, int32_t row, int32_t rows) : batch(entry), head(of_head), first(row), count(rows) {}
+  __device__ WarpRows(int32_t entry, int32_t of_head, int32_t row, int32_t rows)
+      : batch(entry), head(of_head), first(row), count(rows) {}
   __device__ WarpRows(const attention::Tiling& tiling, const attention::Tile& tile, int warp)
       : batch(tile.batch),
         head(tiling.head_of(tile, warp)),

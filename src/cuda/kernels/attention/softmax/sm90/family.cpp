@@ -35,7 +35,8 @@ attention::Tiling tile(const Attention& call, const AttentionShape& shape) {
        .group_rows = divisor(transposed ? call.block_k : call.block_q, kGroupRows),
        .packed_heads = heads_share_lists && !transposed ? divisor(call.group(), kAttentionRowGroups) : 1,
        .subblock = subblock,
-       .step_subblocks = shape.step_cols() / subblock, .shares_every_step = shape.adds_dq()});
+       .step_subblocks = shape.step_cols() / subblock,
+       .shares_every_step = shape.adds_dq()});
 }
 
 /// An operand that TMA loads row by row, from a copy in the workspace if need be.
@@ -105,8 +106,7 @@ std::array<Input, 5> stage_inputs(const AttentionProblem& problem, BufferLayout&
 /// With atomics, a tile's keys all take each of its steps and all enter dq, even past a length or outside a window.
 bool atomics_pay(const AttentionProblem& problem) {
   const Attention& call = problem.forward;
-  if (!getenv("EXPERIMENT") || *getenv("EXPERIMENT") != '1') return false;
-  if (call.lengths.data != nullptr || call.heads >= 1 << 23) return false;
+  if (!problem.allows_atomics || call.lengths.data != nullptr || call.heads >= 1 << 23) return false;
   return call.pattern.form == PatternForm::kNone ? call.before == call.keys : call.block_k % kTileRows == 0;
 }
 
@@ -127,7 +127,8 @@ struct Schedule {
     const int width = std::max(call.head_size, call.value_size) <= 64 ? 64 : kAttentionWidest;
     int64_t vectors = 0;
     const auto add_pass = [&](size_t index, AttentionPass pass) {
-      vectors = std::max(vectors, passes.at(index).emplace(call, AttentionShape{pass, width}, gpu, layout).partial_vectors());
+      vectors =
+          std::max(vectors, passes.at(index).emplace(call, AttentionShape{pass, width}, gpu, layout).partial_vectors());
     };
     const int64_t heads = call.batch * call.heads, query_groups = ceil_div(call.queries, kGroupRows);
     if (!problem.is_backward) {
@@ -208,7 +209,8 @@ class WgmmaAttention final : public AttentionFamily {
         .tiles = pass.lists.tiles,
         .queue = pass.queue,
         .partials = schedule.partials,
-        .statistics = schedule.statistics, .dq_sums = schedule.dq_sums,
+        .statistics = schedule.statistics,
+        .dq_sums = schedule.dq_sums,
         .dlse = problem.dlse,
         .results = {result(transposed ? problem.dk : problem.dq, call.head_size), result(problem.dv, call.value_size)}};
     if (!problem.is_backward) params.results[0] = result(call.out, call.value_size);

@@ -1,6 +1,7 @@
 // Attention's forward pass. A warpgroup keeps its 64 rows of q in registers. In each step it starts the scores of 128
-// keys and the product of the last step's probabilities with v, and finds the largest scores while that product runs. The
-// two warpgroups fall into turns at the tensor cores by themselves; barriers to enforce that (ping-pong) gain nothing.
+// keys and the product of the last step's probabilities with v, and finds the largest scores while that product runs.
+// The two warpgroups fall into turns at the tensor cores by themselves; barriers to enforce that (ping-pong) gain
+// nothing.
 #include <cfloat>
 #include <cmath>
 
@@ -46,7 +47,9 @@ struct OnlineSoftmax {
   template <int kCount, typename Rescale>
   __device__ __forceinline__ float raise_base(float (&scores)[kCount], float2 largest, float scale, Rescale rescale) {
     const float scaled[2] = {largest.x * scale, largest.y * scale};
-    const auto is_unusual = [&](int half) { return fmaxf(scaled[half] - base[half], fabsf(base[half]) * (kSlack / kHuge)) > kSlack; };
+    const auto is_unusual = [&](int half) {
+      return fmaxf(scaled[half] - base[half], fabsf(base[half]) * (kSlack / kHuge)) > kSlack;
+    };
     if (ballot(is_unusual(0) || is_unusual(1)) == 0) return scale;
     float factors[2];
 #pragma unroll
@@ -65,7 +68,8 @@ struct OnlineSoftmax {
   }
 
   template <typename Half, int kFragments>
-  __device__ __forceinline__ void to_weights(float (&scores)[8 * kFragments], float scale, HalfFragment (&weights)[kFragments]) {
+  __device__ __forceinline__ void to_weights(float (&scores)[8 * kFragments], float scale,
+                                             HalfFragment (&weights)[kFragments]) {
 #pragma unroll
     for (int i = 0; i < 8 * kFragments; i++) {
       scores[i] = exp2_approx(fmaf(scores[i], scale, -base[row_half(i)]));

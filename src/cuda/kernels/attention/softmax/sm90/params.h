@@ -72,7 +72,7 @@ struct AttentionParams {
   attention::WorkQueue queue;
   float4* partials;             ///< [split][row group][vector][lane]
   QueryStatistics* statistics;  ///< [batch][head][queries / 16]
-  QuerySums* dq_sums;  ///< Likewise.
+  QuerySums* dq_sums;           ///< Likewise.
   HeadView dlse;
   AttentionResult results[2];  ///< out; dq; or dk and dv.
 
@@ -85,7 +85,8 @@ void launch_attention_forward(int width, const AttentionParams& params, cudaStre
 void launch_attention_backward(const AttentionShape& shape, const AttentionParams& params, cudaStream_t stream);
 
 /// Before the pass that adds to dq: writes the statistics, and clears the sums.
-void launch_prepare_dq(const AttentionBackward& backward, QueryStatistics* statistics, QuerySums* sums, cudaStream_t stream);
+void launch_prepare_dq(const AttentionBackward& backward, QueryStatistics* statistics, QuerySums* sums,
+                       cudaStream_t stream);
 /// After it: rounds the sums.
 void launch_store_dq(const Attention& call, const QuerySums* sums, const AttentionResult& dq, cudaStream_t stream);
 

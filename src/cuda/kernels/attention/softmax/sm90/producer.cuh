@@ -78,7 +78,8 @@ class ColumnLoader {
 
     ring.empty(stage_).wait(parity_);
     if (kOperand == 0 && box() == 0)
-      store_shared(storage_.fragment(stage_, fragment()), make_uint2(col, exists ? found.head << kAttentionRowGroups | found.row_groups : 0));
+      store_shared(storage_.fragment(stage_, fragment()),
+                   make_uint2(col, exists ? found.head << kAttentionRowGroups | found.row_groups : 0));
     if (kMustBeFinite) zero_rows(data, exists ? kFragmentSide : 0);
     __syncwarp();
     if (lane_index() == 0) arrival.arrive_and_expect_tx(bytes);
@@ -204,7 +205,8 @@ class AttentionProducer {
       if (const int32_t row = tiling_.row_of(tile, lane_index() / 4) + lane_index() % 4 * 4;
           kShape.pass == AttentionPass::kDq && row < tiling_.call.queries) {
         const HeadView& lse = tiling_.call.lse;
-        prefetch_to_l1(static_cast<const float*>(lse.data) + lse.offset(tile.batch, tiling_.head_of(tile, lane_index() / 4), row));
+        prefetch_to_l1(static_cast<const float*>(lse.data) +
+                       lse.offset(tile.batch, tiling_.head_of(tile, lane_index() / 4), row));
       }
       if (Storage::kTransposed && loads) {
         // Here the rows stay in shared memory until the item before ends, which leaves little time to load them.

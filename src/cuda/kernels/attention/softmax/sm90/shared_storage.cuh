@@ -46,8 +46,7 @@ struct AttentionStorage {
   static constexpr uint32_t kRowBoxBytes = 64 * kPitch, kRowOperandBytes = kBoxes * kRowBoxBytes;
   static constexpr uint32_t kColBoxBytes = kShape.step_cols() * kPitch, kColOperandBytes = kBoxes * kColBoxBytes;
   static constexpr uint32_t kRowOperands = kShape.row_operands(), kRowsBytes = kRowOperands * kRowOperandBytes;
-  static constexpr uint32_t kStatisticsBytes =
-      kShape.transposed() ? kStepFragments * sizeof(QueryStatistics) : 0;
+  static constexpr uint32_t kStatisticsBytes = kShape.transposed() ? kStepFragments * sizeof(QueryStatistics) : 0;
   static constexpr uint32_t kItems = 4, kLoaderWarps = 3;
 
   template <int kOperand>
@@ -73,7 +72,8 @@ struct AttentionStorage {
   [[nodiscard]] __device__ Ring<kOperand> ring() const {
     return {base + kRingsAt + kOperand * Ring<0>::kBytes, base + kRingBarriersAt + kOperand * Ring<0>::kBarrierBytes};
   }
-  /// With a stage of the first ring: a fragment's first column; and its head, over a bit for each row group that sees it.
+  /// With a stage of the first ring: a fragment's first column; and its head, over a bit for each row group that sees
+  /// it.
   [[nodiscard]] __device__ uint32_t fragment(uint32_t stage, uint32_t index) const {
     return base + kFragmentsAt + (stage * kStepFragments + index) * sizeof(uint2);
   }
@@ -84,7 +84,9 @@ struct AttentionStorage {
   /// A stage for each warpgroup.
   [[nodiscard]] __device__ Pipeline rows() const { return {base, base + kRowBarriersAt, 2, kRowsBytes}; }
   /// A step's dS, as [key][query], which the warpgroups trade in order to add to dq.
-  [[nodiscard]] __device__ Pipeline score_gradients() const { return {base + kGradientsAt, base + kGradientBarriersAt, 2, kGradientsBytes}; }
+  [[nodiscard]] __device__ Pipeline score_gradients() const {
+    return {base + kGradientsAt, base + kGradientBarriersAt, 2, kGradientsBytes};
+  }
   [[nodiscard]] __device__ Pipeline items() const {
     return {base + kItemsAt, base + kItemBarriersAt, kItems, sizeof(Tile)};
   }
