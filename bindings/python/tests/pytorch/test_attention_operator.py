@@ -164,7 +164,7 @@ def test_autocast(device):
 def test_opcheck(device, nothing_compiled):
     q, k, v = (each.requires_grad_() for each in operands(device, kv_heads=1, queries=40, size=8)[:3])
     arguments = q, k, v, block_mask(device, 3, 3), None, None, None, None, (16, 16), None, True, -1, -1
-    torch.library.opcheck(torch.ops.bsgemm.attention.default, arguments)
+    torch.library.opcheck(torch.ops.bsgemm.attention.default, (*arguments, False))
     arguments = q.detach(), k.detach(), 2, 3, 0.5, 0.0, 0, *arguments[6:]
     torch.library.opcheck(torch.ops.bsgemm.select_blocks.default, arguments)
 
