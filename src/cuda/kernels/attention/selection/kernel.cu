@@ -23,7 +23,7 @@ struct Params {
   Real* queries;  ///< [list][feature], times the scale.
   Real* keys;     ///< [batch][head of k][feature][key block]. After the features comes the logarithm of the count.
   Real* scores;   ///< [CTA][kLists][key block]
-  typename TopBlocks<Real>::Key* ranks;  ///< Likewise.
+  TopBlocks<Real>::Key* ranks;  ///< Likewise.
 
   Params(const Selection& given, const Gpu& gpu, WorkspaceLayout& layout)
       : selection(given),
@@ -107,9 +107,10 @@ __device__ void cut_list(const Params<Real>& params, int64_t list, int64_t scrat
   int32_t count = 0;
   if (row.quota > 0) {
     const bool is_cut_short = row.last_key < min(row.blocks.last * call.block_k, length);
-    if (is_cut_short && (selection.mass < 1 || !row.near.contains(row.blocks.last - 1)))
+    if (is_cut_short && (selection.mass < 1 || !row.near.contains(row.blocks.last - 1))) {
       rescore_last_block(selection, place, row.last_key, params.queries + list * call.head_size,
                          params.scores + scratch);
+    }
     count = TopBlocks<Real>(selection, row, params.scores + scratch, params.ranks + scratch).choose(write);
   }
   for (int64_t slot = count + lane_index(); slot < selection.most; slot += 32) write(slot, -1);

@@ -173,9 +173,10 @@ class Cta {
 
   __device__ __forceinline__ void accumulate(const Block& weights) {
 #pragma unroll
-    for (int at = 0; at < kThreadRows * kThreadCols; at++)
+    for (int at = 0; at < kThreadRows * kThreadCols; at++) {
       shared_.weights[own_col(at % kThreadCols)][own_row(at / kThreadCols)] =
           weights[at / kThreadCols][at % kThreadCols];
+    }
     static_assert(kThreads == kCtaWidth);
     for (int first = 0; first < kStepCols; first += kDepth) {
 #pragma unroll 4

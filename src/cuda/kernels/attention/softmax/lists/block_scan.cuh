@@ -37,7 +37,7 @@ __device__ __forceinline__ Scan<T, kCount> block_scan(const T (&values)[kCount])
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kCount; i++) {
-    const T own = lane < blockDim.x / 32 ? warp_totals[i][lane] : 0;
+    const T own = threadIdx.x % 32 < blockDim.x / 32 ? warp_totals[i][lane] : 0;
     const T inclusive = warp_scan(own);
     scan.before[i] += shuffle(inclusive - own, warp);
     scan.total[i] = shuffle(inclusive, 31);

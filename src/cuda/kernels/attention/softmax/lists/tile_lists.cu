@@ -70,6 +70,40 @@ __device__ void list_band(const Tiling& tiling, const Divisors& by, Tile& tile) 
   tile.spans[kFirstHalf].last = has_two_halves ? 0 : entries;
 }
 
+/// A row or a column of a mask, or a list of indices.
+struct PatternLine {
+  static constexpr int kAhead = 8;  ///< So many loads are in flight before the first is used.
+
+  const void* data;
+  DType dtype;
+  int64_t start, stride;
+  Band::Span places;
+
+  /// The blocks that every `step`th place names, from `first` on: -1 for none, or for one that is out of sight.
+  __device__ __forceinline__ void read(uint32_t first, uint32_t step, Band::Span in_sight,
+                                       int32_t (&blocks)[kAhead]) const {
+    const auto read_as = [&]<typename T>(T absent) {
+#pragma unroll
+      for (int i = 0; i < kAhead; i++) {
+        const uint32_t at = first + i * step, last = places.last;
+        const T value = at < last ? static_cast<const T*>(data)[start + at * stride] : absent;
+        if constexpr (sizeof(T) == 1) {
+          blocks[i] = value != 0 ? static_cast<int32_t>(at) : -1;
+        } else {
+          blocks[i] = value >= in_sight.first && value < in_sight.last ? static_cast<int32_t>(value) : -1;
+        }
+      }
+    };
+    if (dtype == DType::kBool) {
+      read_as(uint8_t{0});
+    } else if (dtype == DType::kI64) {
+      read_as(int64_t{-1});
+    } else {
+      read_as(int32_t{-1});
+    }
+  }
+};
+
 /// The marks of one window of a tile's subblocks.
 class Marks {
  public:
@@ -103,8 +137,7 @@ class Marks {
     for (int32_t at = first; at < min(first + each, count_); at++) {
       const uint32_t seen_by = reinterpret_cast<const uint8_t*>(words_)[at];
       if (seen_by == 0) continue;
-      const Owner owner = seen_by < 16 ? kFirstHalf : (seen_by % 16 == 0 ? kSecondHalf : kBothHalves);
-      visit(static_cast<uint32_t>(first_ + at) << tiling_.row_groups | seen_by, owner);
+      visit(static_cast<uint32_t>(first_ + at) << tiling_.row_groups | seen_by, owner_of(seen_by));
     }
   }
 
@@ -120,60 +153,50 @@ class Marks {
  private:
   __device__ static int log2_of(int power_of_two) { return __ffs(power_of_two) - 1; }
 
-  /// The threads of a row group share out its row of the pattern.
-  __device__ void mark_row_group(int row_group, int32_t col_head, Band::Span seen, int32_t offset) const {
+  __device__ static Owner owner_of(uint32_t seen_by) {
+    if (seen_by < 16) return kFirstHalf;
+    return seen_by % 16 == 0 ? kSecondHalf : kBothHalves;
+  }
+
+  [[nodiscard]] __device__ PatternLine line_of(int row_group, int32_t col_head, Band::Span blocks) const {
     const Attention& call = tiling_.call;
+    const HeadView& entries = call.pattern.entries;
     const bool transposed = tiling_.transposed;
-    const int32_t row_block = quotient(tiling_.row_of(tile_, row_group), by_.row_block);
+    const int32_t line = quotient(tiling_.row_of(tile_, row_group), by_.row_block);
     const int32_t head =
         quotient(transposed ? tiling_.first_col_head(tile_) + col_head : tile_.head, by_.pattern_group);
-    const int32_t first_block = quotient(seen.first, by_.block_subblocks);
-    const int32_t last_block = quotient_up(seen.last, by_.block_subblocks);
-    const int rank = thread_ >> log2_of(tiling_.row_groups), ranks = threads_ >> log2_of(tiling_.row_groups);
-
-    // Several loads are in flight before the first is used. A block that is absent or out of sight is -1.
-    constexpr int kAhead = 8;
-    int32_t blocks[kAhead];
-    const auto load_blocks = [&](const auto* values, int64_t stride, uint32_t first, uint32_t last, bool is_mask) {
-#pragma unroll
-      for (int i = 0; i < kAhead; i++) {
-        const uint32_t at = first + i * ranks;
-        const auto value = at < last ? values[at * stride] : (is_mask ? 0 : -1);
-        if (is_mask) {
-          blocks[i] = value != 0 ? static_cast<int32_t>(at) : -1;
-        } else {
-          blocks[i] = value >= first_block && value < last_block ? static_cast<int32_t>(value) : -1;
-        }
-      }
-    };
-    const HeadView& entries = call.pattern.entries;
-    const bool is_mask = call.pattern.form == PatternForm::kMask, is_wide = !transposed && entries.dtype == DType::kI64;
-    const void* data = entries.data;
-    int64_t start =
-        entries.offset(tile_.batch, head) + row_block * (transposed ? entries.col_stride : entries.row_stride);
-    int64_t stride = transposed ? entries.row_stride : entries.col_stride;
-    uint32_t first = first_block, last = last_block;
-    if (!is_mask && transposed) {
-      const int64_t list = transposed_.list_of(call, tile_.batch, head, row_block);
-      data = transposed_.query_blocks;
-      start = static_cast<int64_t>(transposed_.begins[list]);
-      stride = 1;
-      first = 0;
-      last = static_cast<uint32_t>(transposed_.ends[list] - start);
-    } else if (!is_mask) {
-      first = 0;
-      last = static_cast<uint32_t>(call.pattern.count(tile_.batch, head, row_block));
+    if (call.pattern.form == PatternForm::kMask) {
+      return {entries.data, DType::kBool,
+              entries.offset(tile_.batch, head) + line * (transposed ? entries.col_stride : entries.row_stride),
+              transposed ? entries.row_stride : entries.col_stride, blocks};
     }
+    if (!transposed) {
+      return {entries.data,
+              entries.dtype,
+              entries.offset(tile_.batch, head, line),
+              entries.col_stride,
+              {0, static_cast<int32_t>(call.pattern.count(tile_.batch, head, line))}};
+    }
+    const int64_t list = transposed_.list_of(call, tile_.batch, head, line);
+    const Counter begin = transposed_.begins[list];
+    return {transposed_.query_blocks,
+            DType::kI32,
+            static_cast<int64_t>(begin),
+            1,
+            {0, static_cast<int32_t>(transposed_.ends[list] - begin)}};
+  }
+
+  /// The threads of a row group share out its line of the pattern.
+  __device__ void mark_row_group(int row_group, int32_t col_head, Band::Span seen, int32_t offset) const {
+    const Band::Span in_sight{quotient(seen.first, by_.block_subblocks), quotient_up(seen.last, by_.block_subblocks)};
+    const PatternLine line = line_of(row_group, col_head, in_sight);
+    const int rank = thread_ >> log2_of(tiling_.row_groups), ranks = threads_ >> log2_of(tiling_.row_groups);
+    const auto ratio = static_cast<int32_t>(by_.block_subblocks.value());
 #pragma unroll 1
-    for (first += rank; first < last; first += kAhead * ranks) {
-      if (is_mask) {
-        load_blocks(static_cast<const uint8_t*>(data) + start, stride, first, last, true);
-      } else if (is_wide) {
-        load_blocks(static_cast<const int64_t*>(data) + start, stride, first, last, false);
-      } else {
-        load_blocks(static_cast<const int32_t*>(data) + start, stride, first, last, false);
-      }
-      const auto ratio = static_cast<int32_t>(by_.block_subblocks.value());
+    for (int64_t first = line.places.first + rank; first < line.places.last;
+         first += int64_t{PatternLine::kAhead} * ranks) {
+      int32_t blocks[PatternLine::kAhead];
+      line.read(static_cast<uint32_t>(first), ranks, in_sight, blocks);
 #pragma unroll
       for (const int32_t block : blocks) {
 #pragma unroll 1

@@ -20,7 +20,7 @@ class AtomicDq {
       : params_(params), storage_(storage), warp_(warp) {}
 
   /// Leaves the warp's part of a step's dS for both warpgroups.
-  __device__ __forceinline__ void share(const Tile& tile, const Step& step, typename Consumer::Weights& ds) {
+  __device__ __forceinline__ void share(const Tile& tile, const Step& step, Consumer::Weights& ds) {
     using Box = SmemFragments<false>;
     target_ = warp_uniform(target_of(tile, step));
     shared_steps_++;
@@ -77,7 +77,7 @@ class AtomicDq {
   /// The sums of the step's queries that are this warp's rows of the product, or -1.
   [[nodiscard]] __device__ int32_t target_of(const Tile& tile, const Step& step) const {
     const uint2 fragment = load_shared_pair(storage_.fragment(step.operands[0].stage, warp_ % 4));
-    if (fragment.y == 0 || fragment.x >= params_.tiling.call.queries) return -1;
+    if (fragment.y == 0 || int64_t{fragment.x} >= params_.tiling.call.queries) return -1;
     const auto head = static_cast<int32_t>(fragment.y >> kAttentionRowGroups);
     return static_cast<int32_t>(params_.statistics_of(tile.batch, head, static_cast<int32_t>(fragment.x)) -
                                 params_.statistics);

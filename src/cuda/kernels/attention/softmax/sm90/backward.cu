@@ -67,14 +67,14 @@ class QueryRows {
       store_statistics(lse_, delta_, *params.statistics_of(rows.batch, rows.head, rows.first));
   }
 
-  [[nodiscard]] __device__ const typename Consumer::RowOperand& operand(int index) const { return operands_[index]; }
+  [[nodiscard]] __device__ const Consumer::RowOperand& operand(int index) const { return operands_[index]; }
   [[nodiscard]] __device__ RowStatistic lse(const Step& /*step*/) const { return {{lse_[0], lse_[1]}}; }
   [[nodiscard]] __device__ RowStatistic delta(const Step& /*step*/) const { return {{delta_[0], delta_[1]}}; }
   [[nodiscard]] __device__ bool has_gradient(const Tile& /*tile*/, int half) const { return lse_[half] != -INFINITY; }
   __device__ void release() const {}
 
  private:
-  typename Consumer::RowOperand operands_[2];
+  Consumer::RowOperand operands_[2];
   float lse_[2] = {}, delta_[2] = {};
 };
 
@@ -98,9 +98,10 @@ class KeyRows {
   [[nodiscard]] __device__ ColumnStatistic<Consumer::kStepFragments> load(const Step& step, uint32_t offset) const {
     ColumnStatistic<Consumer::kStepFragments> loaded;
 #pragma unroll
-    for (int i = 0; i < Consumer::kStepFragments; i++)
+    for (int i = 0; i < Consumer::kStepFragments; i++) {
       loaded.fragments[i] =
           load_shared_floats(warp_.storage.statistics(step.operands[1].stage, i) + offset + lane_index() % 4 * 16);
+    }
     return loaded;
   }
 
@@ -133,7 +134,7 @@ class Backward {
   using Rows = std::conditional_t<kHasDv, KeyRows<kShape, Half>, QueryRows<kShape, Half>>;
   using Sums = float[kShape.accumulators()];  ///< dq, or dk and then dv.
 
-  using Scores = typename Consumer::Scores;
+  using Scores = Consumer::Scores;
 
   template <typename Statistic>
   __device__ __forceinline__ static void to_probabilities(const Statistic& lse, float scale, Scores& scores) {

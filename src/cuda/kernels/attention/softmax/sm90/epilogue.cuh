@@ -120,7 +120,7 @@ class SplitResults {
     for (int i = 0; i < kSums; i += 4) *at(split_, i / 4) = make_float4(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
     __threadfence();
     __syncwarp();
-    const uint32_t earlier = warp_uniform(lane_index() == 0 ? atomicAdd(arrivals_, 1) : 0);
+    const auto earlier = static_cast<int>(warp_uniform(lane_index() == 0 ? atomicAdd(arrivals_, 1) : 0));
     __threadfence();
     return earlier + 1 == splits_;
   }

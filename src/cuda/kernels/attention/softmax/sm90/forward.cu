@@ -104,7 +104,7 @@ class Forward {
   static constexpr int kK = 0, kV = 1;
 
   /// The softmax needs a positive scale, so q takes its sign, or becomes 0.
-  __device__ __forceinline__ void load_q(typename Consumer::RowOperand& q) {
+  __device__ __forceinline__ void load_q(Consumer::RowOperand& q) {
     warp_.wait_for_rows();
     warp_.load_rows(0, q);
     warp_.release_rows();
@@ -115,7 +115,7 @@ class Forward {
   }
 
   __device__ __forceinline__ void mainloop(const WarpgroupSteps& steps, const WarpBand& band,
-                                           const typename Consumer::RowOperand& q, OnlineSoftmax& softmax, Sums& out) {
+                                           const Consumer::RowOperand& q, OnlineSoftmax& softmax, Sums& out) {
     const float scale = scale_ == 0 ? 1 : fabsf(scale_) * kLog2E;
     typename Consumer::Weights weights;
     Step last{}, step = warp_.step(steps, 0);

@@ -49,7 +49,7 @@ class ColumnLoader {
   static constexpr bool kMustBeFinite = kShape.pass != AttentionPass::kForward || kOperand == 1;
 
   __device__ static int fragment() { return lane_index() % Storage::kStepFragments; }
-  __device__ static int box() { return lane_index() / Storage::kStepFragments; }
+  __device__ static uint32_t box() { return lane_index() / Storage::kStepFragments; }
 
   __device__ void ask_for_item(bool now) const {
     if (kOperand == 0 && now && lane_index() == 0) storage_.item_wanted().arrive();
@@ -77,9 +77,10 @@ class ColumnLoader {
     const uint32_t data = ring.data(stage_);
 
     ring.empty(stage_).wait(parity_);
-    if (kOperand == 0 && box() == 0)
+    if (kOperand == 0 && box() == 0) {
       store_shared(storage_.fragment(stage_, fragment()),
                    make_uint2(col, exists ? found.head << kAttentionRowGroups | found.row_groups : 0));
+    }
     if (kMustBeFinite) zero_rows(data, exists ? kFragmentSide : 0);
     __syncwarp();
     if (lane_index() == 0) arrival.arrive_and_expect_tx(bytes);
@@ -87,7 +88,8 @@ class ColumnLoader {
     if (loads) {
       const HeadMap& operand = params_.cols[kOperand];
       tma_load(data + box() * Storage::kColBoxBytes + fragment() * kFragmentSide * Storage::kPitch,
-               operand.map.descriptor, box_at(operand, stored.page, found.head, stored.row, box()), arrival);
+               operand.map.descriptor, box_at(operand, stored.page, found.head, stored.row, static_cast<int>(box())),
+               arrival);
     }
     if (kStatisticsBytes > 0 && box() == 0) {
       bulk_load(storage_.statistics(stage_, fragment()),
@@ -193,7 +195,7 @@ class AttentionProducer {
   /// group, or rows past a length; no other row's result depends on them, and theirs are not stored.
   __device__ __forceinline__ void load_rows() const {
     const int group = lane_index() % 4, box = lane_index() / 4 % Storage::kBoxes;
-    const int operand = lane_index() / 4 / Storage::kBoxes;
+    const uint32_t operand = lane_index() / 4 / Storage::kBoxes;
     const bool loads = operand < Storage::kRowOperands;
     const HeadMap& from = params_.rows[loads ? operand : 0];
     Pipeline rows = storage_.rows();
@@ -218,9 +220,10 @@ class AttentionProducer {
         rows.producer_acquire();
         if (lane_index() == 0) rows.full().arrive_and_expect_tx(Storage::kRowsBytes);
         __syncwarp();
-        if (loads)
+        if (loads) {
           tma_load(rows.data() + lane_index() * kFragmentSide * Storage::kPitch, from.map.descriptor,
                    coordinates(warpgroup), rows.full());
+        }
         __syncwarp();
       }
     });
