@@ -87,6 +87,8 @@ void DeviceScope::relax_capture_mode() {
   relaxed_ = cudaThreadExchangeStreamCaptureMode(&capture_mode_) == cudaSuccess;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): context_calls() can throw only the first time, which was in the
+// constructor.
 DeviceScope::~DeviceScope() {
   if (relaxed_) cudaThreadExchangeStreamCaptureMode(&capture_mode_);
   if (current_ != previous_) context_calls().set_current(previous_);

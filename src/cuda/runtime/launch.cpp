@@ -1,6 +1,7 @@
 #include "cuda/runtime/launch.h"
 
 #include <array>
+#include <utility>
 
 namespace bsgemm::cuda {
 namespace {
@@ -15,7 +16,7 @@ LoadedKernel load(const void* entry, size_t shared_bytes) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, entry), "loading a kernel");
   int allowed = attributes.maxDynamicSharedSizeBytes;
-  if (static_cast<size_t>(allowed) < shared_bytes) {
+  if (std::cmp_less(allowed, shared_bytes)) {
     // All that there is, so that threads that race here agree.
     int ordinal = 0;
     check(cudaGetDevice(&ordinal), "loading a kernel");
