@@ -87,8 +87,7 @@ void DeviceScope::relax_capture_mode() {
   relaxed_ = cudaThreadExchangeStreamCaptureMode(&capture_mode_) == cudaSuccess;
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): context_calls() can throw only the first time, which was in the
-// constructor.
+// NOLINTNEXTLINE(bugprone-exception-escape): only the first context_calls(), in the constructor, can throw.
 DeviceScope::~DeviceScope() {
   if (relaxed_) cudaThreadExchangeStreamCaptureMode(&capture_mode_);
   if (current_ != previous_) context_calls().set_current(previous_);
