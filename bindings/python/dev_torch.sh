@@ -7,7 +7,8 @@ need_torch_and_wheel() {
   local pip=("$torch_venv/bin/pip" install --quiet --disable-pip-version-check --no-compile)
   need_venv_module
   [[ -x $torch_venv/bin/pip ]] || "$python" -m venv "$torch_venv"
-  "${pip[@]}" 'torch==2.11.*' 'transformers==5.17.*' 'diffusers==0.43.*' 'peft==0.22.*' onnxscript matplotlib pytest
+  "${pip[@]}" 'torch==2.11.*' 'transformers==5.17.*' 'diffusers==0.43.*' 'peft==0.22.*' onnxscript matplotlib \
+    pytest pytest-xdist
   "${pip[@]}" --force-reinstall --no-deps "$build"/python/bsgemm-*.whl
 }
 
@@ -15,7 +16,8 @@ test_torch() { # [PYTEST ARGUMENT...]
   say PyTorch
   need_torch_and_wheel
   compile "$build" bsgemm_serve_layer
-  BSGEMM_SERVE_LAYER=$(realpath "$build/bsgemm_serve_layer") "$torch_venv/bin/pytest" --quiet -k torch "$@"
+  BSGEMM_SERVE_LAYER=$(realpath "$build/bsgemm_serve_layer") OMP_NUM_THREADS=1 \
+    "$torch_venv/bin/pytest" --quiet --numprocesses "$((jobs < 8 ? jobs : 8))" -k torch "$@"
 }
 
 # After need_torch_and_wheel, since pdoc imports what it describes.
@@ -27,7 +29,7 @@ python_reference() {
 }
 
 # Downloads the model, and takes minutes on a CPU.
-test_real_model() { BSGEMM_TEST_DOWNLOADS=1 test_torch -k distilgpt2; }
+test_real_model() { BSGEMM_TEST_DOWNLOADS=1 test_torch --numprocesses 0 -k distilgpt2; }
 
 bench_in_torch() { # NAME [ARGUMENT...]
   local script=${1/-/_}
