@@ -56,9 +56,12 @@ def from_dense(pattern: AnyPattern, dense: Tensor, is_gate: bool = False) -> Ten
     return from_grid(pattern, dense if is_gate else grid_of_blocks(dense, pattern.block))
 
 
-def has_unused(pattern: AnyPattern, is_gate: bool) -> bool:
+def without_unused(pattern: AnyPattern, values: Tensor, is_gate: bool) -> Tensor:
+    """For loaded values, as a file may hold anything outside the blocks. They are copied if there is such a place."""
     is_ragged = any(extent % side for extent, side in zip(pattern.shape, pattern.block, strict=True))
-    return pattern.storage == "dense" or (is_ragged and not is_gate)
+    if pattern.storage == "dense" or (is_ragged and not is_gate):
+        clear_unused(pattern, values := values.clone(), is_gate)
+    return values
 
 
 def clear_unused(pattern: AnyPattern, values: Tensor, is_gate: bool = False) -> None:

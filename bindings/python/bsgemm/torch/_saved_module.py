@@ -154,9 +154,7 @@ class SavedModule(MaskedModule):
         for name in own:
             given, is_gate = entries[prefix + name].detach(), ROLES[name]
             blocks = given.blocks if has_blocks(given) else Blocks(given.contiguous(), saved, is_gate, Role.COPY)
-            values = blocks.under(wanted, fresh=int(is_gate))
-            if _layouts.has_unused(wanted, is_gate):  # The format lets a file hold anything there.
-                _layouts.clear_unused(wanted, values := values.clone(), is_gate)
+            values = _layouts.without_unused(wanted, blocks.under(wanted, fresh=int(is_gate)), is_gate)
             entries[prefix + name] = wrap(Blocks(values, wanted, is_gate, Role.COPY))
 
 

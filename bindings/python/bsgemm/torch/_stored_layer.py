@@ -78,9 +78,7 @@ class StoredLayer(nn.Module):
         layer = Linear(*pattern.shape, pattern.block, pattern.present, False, "meta", self.weight.dtype, **settings)  # type: ignore[arg-type]
         for name, is_gate in (("weight", False), ("gate", True)):
             if (stored := getattr(self, name)) is not None:
-                values = aligned(stored.detach())
-                if _layouts.has_unused(pattern, is_gate):  # The format lets a file hold anything there.
-                    _layouts.clear_unused(pattern, values := values.clone(), is_gate)
+                values = _layouts.without_unused(pattern, aligned(stored.detach()), is_gate)
                 setattr(layer, name, parameter(values, pattern, is_gate))
         layer.bias = None if self.bias is None else nn.Parameter(aligned(self.bias.detach()))
         layer.was_conv1d, layer.training = self.was_conv1d, self.training
