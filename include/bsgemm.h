@@ -4,7 +4,7 @@
  *
  * A plan is a block pattern over a K x N matrix W, for one element type on one device. Three products run on it:
  * y = x W, dx = dy W^T, and dW = x^T dy at the pattern's blocks. Dense products and a fused chain of two need no plan.
- * Nor does attention, whose block pattern lies in the caller's tensors.
+ * Nor do attention and the mixture of experts, whose patterns lie in the caller's tensors.
  *
  * - **Ownership.** The library keeps no pointer to an argument. A CUDA call only queues work, so the memory that its
  *   views and scalars point to must stay valid until the stream has run it.
@@ -55,7 +55,7 @@ enum {
   BSGEMM_INTERNAL_ERROR = 5 /**< A fault in the library. */
 };
 
-/** Element types. 0 is invalid. The integers and booleans are only for attention's patterns and lengths. */
+/** Element types. 0 is invalid. The integers and booleans are only for patterns, lengths and routing. */
 enum {
   BSGEMM_F16 = 1,  /**< IEEE binary16. */
   BSGEMM_BF16 = 2, /**< bfloat16. */
@@ -107,7 +107,7 @@ enum {
   BSGEMM_ACTIVATION_SILU = 5        /**< z * sigmoid(z). */
 };
 
-/** The products, for bsgemm_query_product(). */
+/** The products, for bsgemm_query_product() and bsgemm_query_grouped(). */
 enum {
   BSGEMM_PRODUCT_FORWARD = 1,         /**< bsgemm_forward(). */
   BSGEMM_PRODUCT_BACKWARD_INPUT = 2,  /**< bsgemm_backward_input(). */
@@ -206,8 +206,21 @@ typedef struct bsgemm_options {
   const bsgemm_tensor* gate;
   bsgemm_scalar scale;     /**< Of a chain's first product; 1 by default. */
   int32_t association;     /**< Of a chain; BSGEMM_ASSOCIATION_LEFT by default. */
-  int32_t precision;       /**< As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain(). */
-  const char* kernel_hint; /**< As in bsgemm_plan_desc, for the same two. */
+  int32_t precision;       /**< As in bsgemm_plan_desc, for the calls that have no plan. */
+  const char* kernel_hint; /**< As in bsgemm_plan_desc, for the same calls. */
+  /**
+   * Integers `[rows]`, for a grouped product: row r of its first operand is then that tensor's row `gather[r]`, or
+   * zeros if it has no such row.
+   */
+  const bsgemm_tensor* gather;
+  const bsgemm_tensor* up_scale;   /**< Of bsgemm_experts(), if `up` has 8 bits: fp32, one for each of its rows. */
+  const bsgemm_tensor* down_scale; /**< Likewise for `down`. */
+  /**
+   * If 1, the activation of `z = product + bias` is `activation(z[j]) * z[N / 2 + j]`, so it has half as many columns
+   * as the pre-activation. For bsgemm_grouped_forward() and the layer of experts.
+   */
+  int32_t gated;
+  int32_t reserved; /**< 0. */
 } bsgemm_options;
 
 /**
@@ -467,6 +480,92 @@ BSGEMM_API bsgemm_status bsgemm_query_select_blocks(const bsgemm_tensor* q, cons
                                                     const bsgemm_tensor* indices, const bsgemm_tensor* counts,
                                                     const bsgemm_selection* selection,
                                                     const bsgemm_attention_options* options, bsgemm_call_info* info);
+
+/** @}
+ * @name Grouped products
+ *
+ * Each of G groups of consecutive rows has its own dense matrix: w and dw are `[G, K, N]`. `ends` holds integers `[G]`
+ * on the call's device, which are read when the work runs and may have any values: a group starts where the one before
+ * it ends, and its end is clamped to [its start, rows]. Rows past the last group, and the matrix of an empty group,
+ * never reach a result, even if they hold NaN.
+ *
+ * The first operand gives the type and the device. All three take `gather`, `alpha`, `beta`, `addend`, `precision` and
+ * `kernel_hint`. Outputs' types, streams, graphs and workspaces are as for the three products.
+ * @{ */
+
+/**
+ * y = x w[g] in the rows of each group g, with x `[rows, K]` and y `[rows, N]`. It also takes `activation`, `slope`,
+ * `gated`, `preactivation`, and a `bias` and `w_scale` of `[G, N]` or `[N]`. Past the last group, the product and the
+ * bias are zero.
+ */
+BSGEMM_API bsgemm_status bsgemm_grouped_forward(const bsgemm_tensor* x, const bsgemm_tensor* w,
+                                                const bsgemm_tensor* ends, const bsgemm_tensor* y,
+                                                const bsgemm_options* options);
+
+/** dx = dy w[g]^T in the rows of each group g, with dy `[rows, N]` and dx `[rows, K]`. Past the last group it is zero.
+ */
+BSGEMM_API bsgemm_status bsgemm_grouped_backward_input(const bsgemm_tensor* dy, const bsgemm_tensor* w,
+                                                       const bsgemm_tensor* ends, const bsgemm_tensor* dx,
+                                                       const bsgemm_options* options);
+
+/** dw[g] = x^T dy over the rows of each group g, which is zero for an empty one. */
+BSGEMM_API bsgemm_status bsgemm_grouped_backward_weights(const bsgemm_tensor* x, const bsgemm_tensor* dy,
+                                                         const bsgemm_tensor* ends, const bsgemm_tensor* dw,
+                                                         const bsgemm_options* options);
+
+/** As bsgemm_query_product(), for the grouped products. */
+BSGEMM_API bsgemm_status bsgemm_query_grouped(int32_t product, const bsgemm_tensor* a, const bsgemm_tensor* b,
+                                              const bsgemm_tensor* ends, const bsgemm_tensor* out,
+                                              const bsgemm_options* options, bsgemm_call_info* info);
+
+/** @}
+ * @name Mixture of experts
+ *
+ * x and y are `[tokens, d]`, down is `[E, d, f]`, and up is `[E, f, d]`, or with `gated` `[E, 2f, d]` with the gate's
+ * rows first. choice holds integers `[tokens, top]`, which are read when the work runs and may have any values: one
+ * that names no expert is skipped, whatever its weight. weights is `[tokens, top]`. It, y and the gradients have x's
+ * type, or fp32 if that has 16 bits. Intermediates are rounded to x's type.
+ *
+ * The weights of an expert that no token chose never reach a result. Both passes take `activation`, `slope`, `gated`,
+ * `precision` and `kernel_hint`. Streams, graphs and workspaces are as for the three products.
+ * @{ */
+
+/**
+ * y[t] = the sum over k, in that order, of weights[t, k] * down[e] activation(up[e] x[t]), where e = choice[t, k].
+ *
+ * up and down have x's type, or 8 bits with `up_scale` `[E, f or 2f]` and `down_scale` `[E, d]`. For a backward pass,
+ * give a `preactivation` `[tokens * top, f or 2f]` of x's type. It receives up[e] x[t] for each choice, in the order of
+ * a stable sort by expert, and then zeros for those skipped.
+ */
+BSGEMM_API bsgemm_status bsgemm_experts(const bsgemm_tensor* x, const bsgemm_tensor* up, const bsgemm_tensor* down,
+                                        const bsgemm_tensor* choice, const bsgemm_tensor* weights,
+                                        const bsgemm_tensor* y, const bsgemm_options* options);
+
+/** As bsgemm_query_product(), for bsgemm_experts(). */
+BSGEMM_API bsgemm_status bsgemm_query_experts(const bsgemm_tensor* x, const bsgemm_tensor* up,
+                                              const bsgemm_tensor* down, const bsgemm_tensor* choice,
+                                              const bsgemm_tensor* weights, const bsgemm_tensor* y,
+                                              const bsgemm_options* options, bsgemm_call_info* info);
+
+/**
+ * Writes those of dx, dup, ddown and dweights that are not NULL, from the gradient of y, which has x's type. x to
+ * preactivation, and the options that describe the layer, are those of the forward call. up and down have x's type.
+ */
+BSGEMM_API bsgemm_status bsgemm_experts_backward(const bsgemm_tensor* dy, const bsgemm_tensor* x,
+                                                 const bsgemm_tensor* up, const bsgemm_tensor* down,
+                                                 const bsgemm_tensor* choice, const bsgemm_tensor* weights,
+                                                 const bsgemm_tensor* preactivation, const bsgemm_tensor* dx,
+                                                 const bsgemm_tensor* dup, const bsgemm_tensor* ddown,
+                                                 const bsgemm_tensor* dweights, const bsgemm_options* options);
+
+/** As bsgemm_query_product(), for bsgemm_experts_backward(). */
+BSGEMM_API bsgemm_status bsgemm_query_experts_backward(const bsgemm_tensor* dy, const bsgemm_tensor* x,
+                                                       const bsgemm_tensor* up, const bsgemm_tensor* down,
+                                                       const bsgemm_tensor* choice, const bsgemm_tensor* weights,
+                                                       const bsgemm_tensor* preactivation, const bsgemm_tensor* dx,
+                                                       const bsgemm_tensor* dup, const bsgemm_tensor* ddown,
+                                                       const bsgemm_tensor* dweights, const bsgemm_options* options,
+                                                       bsgemm_call_info* info);
 
 /** @}
  * @name The rest of a layer

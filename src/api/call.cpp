@@ -78,20 +78,24 @@ void Call::read_scalars(Epilogue& epilogue, DType compute) {
   read_scalar(epilogue.slope, options_.slope, compute, "options.slope.pointer");
 }
 
+const Operand* Call::read_addend(const Epilogue& epilogue, DType input_type) {
+  const bool adds = epilogue.beta.pointer != nullptr || epilogue.beta.value != 0;
+  const Operand* addend = result_;
+  if (options_.addend != nullptr) {
+    Entry& entry = add_tensor("options.addend", options_.addend, output_types(input_type), Use::kReplaceable);
+    entry.accessed = adds;
+    addend = &entry.operand;
+    check_broadcasts_to(*addend, *result_);
+  }
+  return adds ? addend : nullptr;
+}
+
 void Call::read_epilogue(Epilogue& epilogue, View& out, Inner inner, DType input_type, Folder& folder) {
   const TypeSet types = output_types(input_type);
   read_scalars(epilogue, compute_type(input_type));
   folder.add(out, *result_, inner);
 
-  const bool adds = epilogue.beta.pointer != nullptr || epilogue.beta.value != 0;
-  const Operand* addend = result_;
-  if (options_.addend != nullptr) {
-    Entry& entry = add_tensor("options.addend", options_.addend, types, Use::kReplaceable);
-    entry.accessed = adds;
-    addend = &entry.operand;
-    check_broadcasts_to(*addend, *result_);
-  }
-  if (adds) folder.add(epilogue.addend, *addend, inner);
+  if (const Operand* addend = read_addend(epilogue, input_type)) folder.add(epilogue.addend, *addend, inner);
 
   if (options_.bias != nullptr) {
     const Operand& bias = input("options.bias", options_.bias, types);

@@ -26,6 +26,8 @@ class Call {
   void read_scalar(Scalar& scalar, const bsgemm_scalar& given, DType compute, const char* name);
   /// Reads the activation and the epilogue's scalars.
   void read_scalars(Epilogue& epilogue, DType compute);
+  /// After the scalars. Returns the addend, which may be the result itself, or null if beta is known to be 0.
+  const Operand* read_addend(const Epilogue& epilogue, DType input_type);
   /// Reads the whole epilogue, and adds the result, as `out`, and the options shaped like it to `folder`.
   void read_epilogue(Epilogue& epilogue, View& out, Inner inner, DType input_type, Folder& folder);
   void read_workspace();

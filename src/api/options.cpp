@@ -41,7 +41,7 @@ bsgemm_options read_options(const bsgemm_options* given, const Takes& takes) {
   check_scalar(options.slope, takes.activation, "options.slope");
   check_taken(options.addend != nullptr, takes.addend, "options.addend");
   check_taken(options.bias != nullptr, takes.bias, "options.bias");
-  check_taken(options.preactivation != nullptr, takes.bias, "options.preactivation");
+  check_taken(options.preactivation != nullptr, takes.bias || takes.experts, "options.preactivation");
   check_taken(options.gate != nullptr, takes.gate, "options.gate");
   check_scalar(options.scale, takes.scale, "options.scale");
   check_range(options.association, BSGEMM_ASSOCIATION_LEFT, BSGEMM_ASSOCIATION_RIGHT, "options.association");
@@ -49,6 +49,12 @@ bsgemm_options read_options(const bsgemm_options* given, const Takes& takes) {
   check_range(options.precision, BSGEMM_PRECISION_EXACT, BSGEMM_PRECISION_TF32, "options.precision");
   check_taken(options.precision != BSGEMM_PRECISION_EXACT, takes.preferences, "options.precision");
   check_taken(options.kernel_hint != nullptr, takes.preferences, "options.kernel_hint");
+  check_taken(options.gather != nullptr, takes.gather, "options.gather");
+  check_taken(options.up_scale != nullptr, takes.experts, "options.up_scale");
+  check_taken(options.down_scale != nullptr, takes.experts, "options.down_scale");
+  check_range(options.gated, 0, 1, "options.gated");
+  check_taken(options.gated != 0, takes.gated, "options.gated");
+  check_reserved(options.reserved, "options");
   return options;
 }
 

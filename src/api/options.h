@@ -16,6 +16,9 @@ struct Takes {
   bool gate = false;
   bool scale = false;        ///< And association.
   bool preferences = false;  ///< precision and kernel_hint.
+  bool gather = false;
+  bool gated = false;
+  bool experts = false;  ///< preactivation, up_scale and down_scale.
 };
 
 /// The caller's options, or the defaults for null.

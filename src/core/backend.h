@@ -15,6 +15,10 @@
 
 namespace bsgemm {
 
+struct GroupedProduct;
+struct Experts;
+struct ExpertsBackward;
+
 /// Everything that a plan was made from.
 struct Layer {
   Pattern pattern;
@@ -100,6 +104,14 @@ class Backend {
                    const Execution& execution) const = 0;
   [[nodiscard]] virtual CallInfo describe(const Selection& selection, const Preferences& preferences) const = 0;
   virtual void run(const Selection& selection, const Preferences& preferences, const Execution& execution) const = 0;
+
+  [[nodiscard]] virtual CallInfo describe(const GroupedProduct& grouped, const Preferences& preferences) const = 0;
+  virtual void run(const GroupedProduct& grouped, const Preferences& preferences, const Execution& execution) const = 0;
+  [[nodiscard]] virtual CallInfo describe(const Experts& layer, const Preferences& preferences) const = 0;
+  virtual void run(const Experts& layer, const Preferences& preferences, const Execution& execution) const = 0;
+  [[nodiscard]] virtual CallInfo describe(const ExpertsBackward& backward, const Preferences& preferences) const = 0;
+  virtual void run(const ExpertsBackward& backward, const Preferences& preferences,
+                   const Execution& execution) const = 0;
 };
 
 }  // namespace bsgemm

@@ -4,6 +4,8 @@
 
 #include "cpu/attention/attention.h"
 #include "cpu/chain/chain.h"
+#include "cpu/experts/experts.h"
+#include "cpu/experts/grouped.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/layer/gradients.h"
 #include "cpu/layer/repack.h"
@@ -120,6 +122,25 @@ class CpuBackend final : public Backend {
   }
   void run(const Selection& selection, const Preferences& preferences, const Execution& execution) const override {
     run_selection(selection, choose_instruction_set(preferences.kernel_hint), execution.threads);
+  }
+
+  [[nodiscard]] CallInfo describe(const GroupedProduct& grouped, const Preferences& preferences) const override {
+    return named(describe_grouped(grouped), choose_instruction_set(preferences.kernel_hint));
+  }
+  void run(const GroupedProduct& grouped, const Preferences& preferences, const Execution& execution) const override {
+    Grouped::prepare(grouped, choose_instruction_set(preferences.kernel_hint), execution.threads)->run();
+  }
+  [[nodiscard]] CallInfo describe(const Experts& /*layer*/, const Preferences& preferences) const override {
+    return named({}, choose_instruction_set(preferences.kernel_hint));
+  }
+  void run(const Experts& layer, const Preferences& preferences, const Execution& execution) const override {
+    run_experts(layer, choose_instruction_set(preferences.kernel_hint), execution.threads);
+  }
+  [[nodiscard]] CallInfo describe(const ExpertsBackward& backward, const Preferences& preferences) const override {
+    return describe(backward.forward, preferences);
+  }
+  void run(const ExpertsBackward& backward, const Preferences& preferences, const Execution& execution) const override {
+    run_experts_backward(backward, choose_instruction_set(preferences.kernel_hint), execution.threads);
   }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {

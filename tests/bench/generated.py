@@ -101,6 +101,11 @@ class bsgemm_options(ctypes.Structure):
         ("association", ctypes.c_int32),
         ("precision", ctypes.c_int32),
         ("kernel_hint", ctypes.c_char_p),
+        ("gather", ctypes.POINTER(bsgemm_tensor)),
+        ("up_scale", ctypes.POINTER(bsgemm_tensor)),
+        ("down_scale", ctypes.POINTER(bsgemm_tensor)),
+        ("gated", ctypes.c_int32),
+        ("reserved", ctypes.c_int32),
     )
 
 

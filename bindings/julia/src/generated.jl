@@ -243,10 +243,26 @@ Base.@kwdef struct bsgemm_options
     scale::bsgemm_scalar = bsgemm_scalar()
     "Of a chain; BSGEMM_ASSOCIATION_LEFT by default."
     association::Int32 = 0
-    "As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain()."
+    "As in bsgemm_plan_desc, for the calls that have no plan."
     precision::Int32 = 0
-    "As in bsgemm_plan_desc, for the same two."
+    "As in bsgemm_plan_desc, for the same calls."
     kernel_hint::Ptr{Cchar} = C_NULL
+    """
+    Integers `[rows]`, for a grouped product: row r of its first operand is then that tensor's row `gather[r]`, or
+    zeros if it has no such row.
+    """
+    gather::Ptr{bsgemm_tensor} = C_NULL
+    "Of bsgemm_experts(), if `up` has 8 bits: fp32, one for each of its rows."
+    up_scale::Ptr{bsgemm_tensor} = C_NULL
+    "Likewise for `down`."
+    down_scale::Ptr{bsgemm_tensor} = C_NULL
+    """
+    If 1, the activation of `z = product + bias` is `activation(z[j]) * z[N / 2 + j]`, so it has half as many columns
+    as the pre-activation. For bsgemm_grouped_forward() and the layer of experts.
+    """
+    gated::Int32 = 0
+    "0."
+    reserved::Int32 = 0
 end
 
 """
@@ -704,6 +720,129 @@ function bsgemm_query_select_blocks(q, k, indices, counts, selection, options, i
         counts::Ptr{bsgemm_tensor},
         selection::Ptr{bsgemm_selection},
         options::Ptr{bsgemm_attention_options},
+        info::Ptr{bsgemm_call_info},
+    )::bsgemm_status
+end
+
+"""
+y = x w[g] in the rows of each group g, with x `[rows, K]` and y `[rows, N]`. It also takes `activation`, `slope`,
+`gated`, `preactivation`, and a `bias` and `w_scale` of `[G, N]` or `[N]`. Past the last group, the product and the
+bias are zero.
+"""
+function bsgemm_grouped_forward(x, w, ends, y, options)
+    @ccall libbsgemm.bsgemm_grouped_forward(
+        x::Ptr{bsgemm_tensor},
+        w::Ptr{bsgemm_tensor},
+        ends::Ptr{bsgemm_tensor},
+        y::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
+"dx = dy w[g]^T in the rows of each group g, with dy `[rows, N]` and dx `[rows, K]`. Past the last group it is zero."
+function bsgemm_grouped_backward_input(dy, w, ends, dx, options)
+    @ccall libbsgemm.bsgemm_grouped_backward_input(
+        dy::Ptr{bsgemm_tensor},
+        w::Ptr{bsgemm_tensor},
+        ends::Ptr{bsgemm_tensor},
+        dx::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
+"dw[g] = x^T dy over the rows of each group g, which is zero for an empty one."
+function bsgemm_grouped_backward_weights(x, dy, ends, dw, options)
+    @ccall libbsgemm.bsgemm_grouped_backward_weights(
+        x::Ptr{bsgemm_tensor},
+        dy::Ptr{bsgemm_tensor},
+        ends::Ptr{bsgemm_tensor},
+        dw::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
+"As bsgemm_query_product(), for the grouped products."
+function bsgemm_query_grouped(product, a, b, ends, out, options, info)
+    @ccall libbsgemm.bsgemm_query_grouped(
+        product::Int32,
+        a::Ptr{bsgemm_tensor},
+        b::Ptr{bsgemm_tensor},
+        ends::Ptr{bsgemm_tensor},
+        out::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+        info::Ptr{bsgemm_call_info},
+    )::bsgemm_status
+end
+
+"""
+y[t] = the sum over k, in that order, of weights[t, k] * down[e] activation(up[e] x[t]), where e = choice[t, k].
+
+up and down have x's type, or 8 bits with `up_scale` `[E, f or 2f]` and `down_scale` `[E, d]`. For a backward pass,
+give a `preactivation` `[tokens * top, f or 2f]` of x's type. It receives up[e] x[t] for each choice, in the order of
+a stable sort by expert, and then zeros for those skipped.
+"""
+function bsgemm_experts(x, up, down, choice, weights, y, options)
+    @ccall libbsgemm.bsgemm_experts(
+        x::Ptr{bsgemm_tensor},
+        up::Ptr{bsgemm_tensor},
+        down::Ptr{bsgemm_tensor},
+        choice::Ptr{bsgemm_tensor},
+        weights::Ptr{bsgemm_tensor},
+        y::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
+"As bsgemm_query_product(), for bsgemm_experts()."
+function bsgemm_query_experts(x, up, down, choice, weights, y, options, info)
+    @ccall libbsgemm.bsgemm_query_experts(
+        x::Ptr{bsgemm_tensor},
+        up::Ptr{bsgemm_tensor},
+        down::Ptr{bsgemm_tensor},
+        choice::Ptr{bsgemm_tensor},
+        weights::Ptr{bsgemm_tensor},
+        y::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+        info::Ptr{bsgemm_call_info},
+    )::bsgemm_status
+end
+
+"""
+Writes those of dx, dup, ddown and dweights that are not NULL, from the gradient of y, which has x's type. x to
+preactivation, and the options that describe the layer, are those of the forward call. up and down have x's type.
+"""
+function bsgemm_experts_backward(dy, x, up, down, choice, weights, preactivation, dx, dup, ddown, dweights, options)
+    @ccall libbsgemm.bsgemm_experts_backward(
+        dy::Ptr{bsgemm_tensor},
+        x::Ptr{bsgemm_tensor},
+        up::Ptr{bsgemm_tensor},
+        down::Ptr{bsgemm_tensor},
+        choice::Ptr{bsgemm_tensor},
+        weights::Ptr{bsgemm_tensor},
+        preactivation::Ptr{bsgemm_tensor},
+        dx::Ptr{bsgemm_tensor},
+        dup::Ptr{bsgemm_tensor},
+        ddown::Ptr{bsgemm_tensor},
+        dweights::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
+"As bsgemm_query_product(), for bsgemm_experts_backward()."
+function bsgemm_query_experts_backward(dy, x, up, down, choice, weights, preactivation, dx, dup, ddown, dweights, options, info)
+    @ccall libbsgemm.bsgemm_query_experts_backward(
+        dy::Ptr{bsgemm_tensor},
+        x::Ptr{bsgemm_tensor},
+        up::Ptr{bsgemm_tensor},
+        down::Ptr{bsgemm_tensor},
+        choice::Ptr{bsgemm_tensor},
+        weights::Ptr{bsgemm_tensor},
+        preactivation::Ptr{bsgemm_tensor},
+        dx::Ptr{bsgemm_tensor},
+        dup::Ptr{bsgemm_tensor},
+        ddown::Ptr{bsgemm_tensor},
+        dweights::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
         info::Ptr{bsgemm_call_info},
     )::bsgemm_status
 end

@@ -69,7 +69,7 @@ class TiledProduct final : public Gemm {
         tile_(choose_tile(problem_, set, threads)),
         tiles_down_(ceil_div(problem_.rows, tile_.rows)),
         tiles_(tiles_down_ * ceil_div(problem_.cols, tile_.cols)),
-        workers_(static_cast<int>(std::min<int64_t>(threads, problem_.outputs * tiles_)), problem_, tile_, set) {}
+        workers_(static_cast<int>(std::min<int64_t>(threads, problem_.outputs * tiles_)), problem_.depth, tile_, set) {}
 
   void run(int64_t outputs) override {
     workers_.share(outputs * tiles_, [&](TileSummer& worker, int64_t item) {
@@ -83,7 +83,7 @@ class TiledProduct final : public Gemm {
     GemmOperands operands;
     for (int64_t term = 0; term < problem_.terms; term++) {
       operands = problem_.locate(output, term);
-      worker.sum(operands.left.at(row, 0), operands.right.at(0, col), tile, term > 0);
+      worker.sum(operands.left.at(row, 0), operands.right.at(0, col), tile, problem_.depth, term > 0);
     }
     finish_(problem_.depth > 0 ? worker.sums() : Tile::zeros(), operands.destination.at(row, col), tile);
   }

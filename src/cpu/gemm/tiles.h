@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "cpu/gemm/gemm.h"
 #include "cpu/parts/block_streamer.h"
 #include "cpu/parts/scratch.h"
 #include "cpu/parts/strip_multiplier.h"
@@ -22,12 +21,11 @@ class PackedTile {
  public:
   using Real = RealType;
 
-  PackedTile(Arena& arena, const GemmProblem& problem, Extent tile, const InstructionSet& set)
+  PackedTile(Arena& arena, int64_t most_depth, Extent tile, const InstructionSet& set)
       : set_(set),
-        depth_(problem.depth),
         lanes_(kernels_of<Real>(set).lanes),
         slab_cols_(lanes_ * kernels_of<Real>(set).tile_vectors),
-        chunk_depth_(std::min({depth_, kMostChunkDepth, kMostSlabBytes / (slab_cols_ * int64_t{sizeof(Real)})})),
+        chunk_depth_(std::min({most_depth, kMostChunkDepth, kMostSlabBytes / (slab_cols_ * int64_t{sizeof(Real)})})),
         multiply_(arena, {tile.rows, chunk_depth_}, set),
         slabs_(arena, ceil_div(tile.cols, slab_cols_), spread_stride<Real>(chunk_depth_ * slab_cols_)),
         sums_(arena, tile.rows, spread_stride<Real>(tile.cols)) {
@@ -36,12 +34,12 @@ class PackedTile {
     }
   }
 
-  void sum(const Tile& left, const Tile& right, Extent tile, bool adds) {
+  void sum(const Tile& left, const Tile& right, Extent tile, int64_t depth, bool adds) {
     const VectorRows<Real> vectors{slabs_.row(0), vector_offsets_.data(), ceil_div(tile.cols, lanes_), slab_cols_};
-    for (int64_t done = 0; done < depth_; done += chunk_depth_) {
-      const int64_t depth = std::min(chunk_depth_, depth_ - done);
-      pack_slabs(right.at(done, 0), {depth, tile.cols});
-      multiply_(left.at(0, done), {tile.rows, depth}, vectors, sums_.row(0), sums_.stride(), adds || done > 0);
+    for (int64_t done = 0; done < depth; done += chunk_depth_) {
+      const int64_t terms = std::min(chunk_depth_, depth - done);
+      pack_slabs(right.at(done, 0), {terms, tile.cols});
+      multiply_(left.at(0, done), {tile.rows, terms}, vectors, sums_.row(0), sums_.stride(), adds || done > 0);
     }
   }
   [[nodiscard]] Tile sums() const { return sums_.tile(); }
@@ -65,7 +63,7 @@ class PackedTile {
   }
 
   const InstructionSet& set_;
-  int64_t depth_, lanes_, slab_cols_, chunk_depth_;
+  int64_t lanes_, slab_cols_, chunk_depth_;
   StripMultiplier<Real> multiply_;
   Scratch<Real> slabs_, sums_;
   std::array<int32_t, kMostPackedSide / 2> vector_offsets_{};  ///< A vector has two lanes at least.
@@ -77,24 +75,23 @@ class StreamedTile {
  public:
   using Real = RealType;
 
-  StreamedTile(Arena& arena, const GemmProblem& problem, Extent tile, const InstructionSet& set)
+  StreamedTile(Arena& arena, int64_t most_depth, Extent tile, const InstructionSet& set)
       : set_(set),
-        depth_(problem.depth),
-        inputs_(arena, tile.rows, spread_stride<Real>(std::min(kStepDepth, depth_))),
+        inputs_(arena, tile.rows, spread_stride<Real>(std::min(kStepDepth, most_depth))),
         sums_(arena, tile.rows, spread_stride<Real>(tile.cols)) {}
 
-  void sum(const Tile& left, const Tile& right, Extent tile, bool adds) {
+  void sum(const Tile& left, const Tile& right, Extent tile, int64_t depth, bool adds) {
     if (!adds) std::fill(sums_.row(0), sums_.row(tile.rows), Real{0});
     const BlockStreamer<Real> stream(right, tile.rows, inputs_.stride(), sums_.stride(), set_);
     const int64_t step = runs_along_outputs(right) ? kSideBySide : kStepDepth;
-    for (int64_t done = 0; done < depth_; done += step) {
+    for (int64_t done = 0; done < depth; done += step) {
       if (done % kStepDepth == 0) {
-        copy(left.at(0, done), inputs_.tile(), {tile.rows, std::min(kStepDepth, depth_ - done)}, set_);
+        copy(left.at(0, done), inputs_.tile(), {tile.rows, std::min(kStepDepth, depth - done)}, set_);
       }
       const std::byte* weights = right.at(done, 0).data;
       const StreamedBlock<Real> blocks[]{{weights, inputs_.row(0) + done % kStepDepth, sums_.row(0), 1},
                                          {weights + kPrefetchBytes}};
-      stream.add(blocks, {std::min(step, depth_ - done), tile.cols}, 1);
+      stream.add(blocks, {std::min(step, depth - done), tile.cols}, 1);
     }
   }
   [[nodiscard]] Tile sums() const { return sums_.tile(); }
@@ -105,7 +102,6 @@ class StreamedTile {
   static constexpr int64_t kPrefetchBytes = 256;  // How far ahead in each.
 
   const InstructionSet& set_;
-  int64_t depth_;
   Scratch<Real> inputs_, sums_;
 };
 

@@ -28,6 +28,8 @@ void run_chosen(const typename Families<Problem>::Chosen& chosen, const Problem&
   chosen.family->launch(problem, chosen.choice, {stream_of(execution), tables, workspace.data()});
 }
 
+[[noreturn]] void refuse_experts() { fail(BSGEMM_UNSUPPORTED, "grouped products have no GPU kernel"); }
+
 class CudaLayer final : public PreparedLayer {
  public:
   /// The device is in scope, and `builder` is empty.
@@ -159,6 +161,30 @@ class CudaBackend final : public Backend {
 
   void run(const Selection& selection, const Preferences& preferences, const Execution& execution) const override {
     run_chosen(selection_.choose(selection, preferences.kernel_hint), selection, device_, pool_, execution);
+  }
+
+  [[nodiscard]] CallInfo describe(const GroupedProduct& /*grouped*/,
+                                  const Preferences& /*preferences*/) const override {
+    refuse_experts();
+  }
+  void run(const GroupedProduct& /*grouped*/, const Preferences& /*preferences*/,
+           const Execution& /*execution*/) const override {
+    refuse_experts();
+  }
+  [[nodiscard]] CallInfo describe(const Experts& /*layer*/, const Preferences& /*preferences*/) const override {
+    refuse_experts();
+  }
+  void run(const Experts& /*layer*/, const Preferences& /*preferences*/,
+           const Execution& /*execution*/) const override {
+    refuse_experts();
+  }
+  [[nodiscard]] CallInfo describe(const ExpertsBackward& /*backward*/,
+                                  const Preferences& /*preferences*/) const override {
+    refuse_experts();
+  }
+  void run(const ExpertsBackward& /*backward*/, const Preferences& /*preferences*/,
+           const Execution& /*execution*/) const override {
+    refuse_experts();
   }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {

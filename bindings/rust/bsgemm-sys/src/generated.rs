@@ -268,10 +268,22 @@ pub struct bsgemm_options {
     pub scale: bsgemm_scalar,
     /// Of a chain; BSGEMM_ASSOCIATION_LEFT by default.
     pub association: i32,
-    /// As in bsgemm_plan_desc, for bsgemm_gemm() and bsgemm_chain().
+    /// As in bsgemm_plan_desc, for the calls that have no plan.
     pub precision: i32,
-    /// As in bsgemm_plan_desc, for the same two.
+    /// As in bsgemm_plan_desc, for the same calls.
     pub kernel_hint: *const std::os::raw::c_char,
+    /// Integers `[rows]`, for a grouped product: row r of its first operand is then that tensor's row `gather[r]`, or
+    /// zeros if it has no such row.
+    pub gather: *const bsgemm_tensor,
+    /// Of bsgemm_experts(), if `up` has 8 bits: fp32, one for each of its rows.
+    pub up_scale: *const bsgemm_tensor,
+    /// Likewise for `down`.
+    pub down_scale: *const bsgemm_tensor,
+    /// If 1, the activation of `z = product + bias` is `activation(z[j]) * z[N / 2 + j]`, so it has half as many columns
+    /// as the pre-activation. For bsgemm_grouped_forward() and the layer of experts.
+    pub gated: i32,
+    /// 0.
+    pub reserved: i32,
 }
 
 impl Default for bsgemm_options {
@@ -704,6 +716,107 @@ extern "C" {
         counts: *const bsgemm_tensor,
         selection: *const bsgemm_selection,
         options: *const bsgemm_attention_options,
+        info: *mut bsgemm_call_info,
+    ) -> bsgemm_status;
+
+    /// y = x w[g] in the rows of each group g, with x `[rows, K]` and y `[rows, N]`. It also takes `activation`, `slope`,
+    /// `gated`, `preactivation`, and a `bias` and `w_scale` of `[G, N]` or `[N]`. Past the last group, the product and the
+    /// bias are zero.
+    pub fn bsgemm_grouped_forward(
+        x: *const bsgemm_tensor,
+        w: *const bsgemm_tensor,
+        ends: *const bsgemm_tensor,
+        y: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
+    /// dx = dy w[g]^T in the rows of each group g, with dy `[rows, N]` and dx `[rows, K]`. Past the last group it is zero.
+    pub fn bsgemm_grouped_backward_input(
+        dy: *const bsgemm_tensor,
+        w: *const bsgemm_tensor,
+        ends: *const bsgemm_tensor,
+        dx: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
+    /// dw[g] = x^T dy over the rows of each group g, which is zero for an empty one.
+    pub fn bsgemm_grouped_backward_weights(
+        x: *const bsgemm_tensor,
+        dy: *const bsgemm_tensor,
+        ends: *const bsgemm_tensor,
+        dw: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
+    /// As bsgemm_query_product(), for the grouped products.
+    pub fn bsgemm_query_grouped(
+        product: i32,
+        a: *const bsgemm_tensor,
+        b: *const bsgemm_tensor,
+        ends: *const bsgemm_tensor,
+        out: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+        info: *mut bsgemm_call_info,
+    ) -> bsgemm_status;
+
+    /// y[t] = the sum over k, in that order, of weights[t, k] * down[e] activation(up[e] x[t]), where e = choice[t, k].
+    ///
+    /// up and down have x's type, or 8 bits with `up_scale` `[E, f or 2f]` and `down_scale` `[E, d]`. For a backward pass,
+    /// give a `preactivation` `[tokens * top, f or 2f]` of x's type. It receives up[e] x[t] for each choice, in the order of
+    /// a stable sort by expert, and then zeros for those skipped.
+    pub fn bsgemm_experts(
+        x: *const bsgemm_tensor,
+        up: *const bsgemm_tensor,
+        down: *const bsgemm_tensor,
+        choice: *const bsgemm_tensor,
+        weights: *const bsgemm_tensor,
+        y: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
+    /// As bsgemm_query_product(), for bsgemm_experts().
+    pub fn bsgemm_query_experts(
+        x: *const bsgemm_tensor,
+        up: *const bsgemm_tensor,
+        down: *const bsgemm_tensor,
+        choice: *const bsgemm_tensor,
+        weights: *const bsgemm_tensor,
+        y: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+        info: *mut bsgemm_call_info,
+    ) -> bsgemm_status;
+
+    /// Writes those of dx, dup, ddown and dweights that are not NULL, from the gradient of y, which has x's type. x to
+    /// preactivation, and the options that describe the layer, are those of the forward call. up and down have x's type.
+    pub fn bsgemm_experts_backward(
+        dy: *const bsgemm_tensor,
+        x: *const bsgemm_tensor,
+        up: *const bsgemm_tensor,
+        down: *const bsgemm_tensor,
+        choice: *const bsgemm_tensor,
+        weights: *const bsgemm_tensor,
+        preactivation: *const bsgemm_tensor,
+        dx: *const bsgemm_tensor,
+        dup: *const bsgemm_tensor,
+        ddown: *const bsgemm_tensor,
+        dweights: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
+    /// As bsgemm_query_product(), for bsgemm_experts_backward().
+    pub fn bsgemm_query_experts_backward(
+        dy: *const bsgemm_tensor,
+        x: *const bsgemm_tensor,
+        up: *const bsgemm_tensor,
+        down: *const bsgemm_tensor,
+        choice: *const bsgemm_tensor,
+        weights: *const bsgemm_tensor,
+        preactivation: *const bsgemm_tensor,
+        dx: *const bsgemm_tensor,
+        dup: *const bsgemm_tensor,
+        ddown: *const bsgemm_tensor,
+        dweights: *const bsgemm_tensor,
+        options: *const bsgemm_options,
         info: *mut bsgemm_call_info,
     ) -> bsgemm_status;
 
