@@ -55,15 +55,21 @@ enum {
   BSGEMM_INTERNAL_ERROR = 5 /**< A fault in the library. */
 };
 
-/** Element types. 0 is invalid. The integers and booleans are only for patterns, lengths and routing. */
+/**
+ * Element types. 0 is invalid. The wide integers and the booleans are only for patterns, lengths and routing. The last
+ * three are the 8-bit types, whose elements stand for their value times a scale.
+ */
 enum {
-  BSGEMM_F16 = 1,  /**< IEEE binary16. */
-  BSGEMM_BF16 = 2, /**< bfloat16. */
-  BSGEMM_F32 = 3,  /**< IEEE binary32. */
-  BSGEMM_F64 = 4,  /**< IEEE binary64. */
-  BSGEMM_I32 = 5,  /**< `int32_t`. */
-  BSGEMM_I64 = 6,  /**< `int64_t`. */
-  BSGEMM_BOOL = 7  /**< One byte, which is true unless it is 0. */
+  BSGEMM_F16 = 1,     /**< IEEE binary16. */
+  BSGEMM_BF16 = 2,    /**< bfloat16. */
+  BSGEMM_F32 = 3,     /**< IEEE binary32. */
+  BSGEMM_F64 = 4,     /**< IEEE binary64. */
+  BSGEMM_I32 = 5,     /**< `int32_t`. */
+  BSGEMM_I64 = 6,     /**< `int64_t`. */
+  BSGEMM_BOOL = 7,    /**< One byte, which is true unless it is 0. */
+  BSGEMM_I8 = 8,      /**< `int8_t`. */
+  BSGEMM_F8_E4M3 = 9, /**< OCP's fp8 E4M3: up to 448, with NaN and no infinity. */
+  BSGEMM_F8_E5M2 = 10 /**< OCP's fp8 E5M2: up to 57,344, with infinities and NaN. */
 };
 
 /** Devices. */
@@ -221,6 +227,13 @@ typedef struct bsgemm_options {
    */
   int32_t gated;
   int32_t reserved; /**< 0. */
+  /**
+   * The fp32 scales of an 8-bit x, dy or a, which needs them; no other type takes them. They broadcast to that
+   * operand's shape without its last dimension, or with a 1 there: one for each row, or one for all.
+   */
+  const bsgemm_tensor* x_scale;
+  /** Likewise for an 8-bit W or b. They broadcast to `[..., N]`, where the leading dimensions are the weights'. */
+  const bsgemm_tensor* w_scale;
 } bsgemm_options;
 
 /**
@@ -358,6 +371,9 @@ BSGEMM_API bsgemm_status bsgemm_plan_get_blocks(const bsgemm_plan* plan, int64_t
  * Activations are `[..., M, features]`, or `[features]` for one row. Leading dimensions of the weights broadcast,
  * right-aligned, against those before M. Inputs have the plan's type; so does the output, or fp32 if that type has 16
  * bits. Every element of the output is written. A CUDA product never synchronises, and can be captured in a graph.
+ *
+ * Unless the plan is fp64, either input of bsgemm_forward() and bsgemm_backward_input() may have an 8-bit type instead,
+ * with `x_scale` or `w_scale`. bsgemm_backward_input() may round the scaled weights to the plan's type.
  * @{ */
 
 /** y = x W, with x `[..., M, rows]` and y `[..., M, cols]`. */
@@ -393,7 +409,8 @@ BSGEMM_API bsgemm_status bsgemm_query_product(int32_t product, const bsgemm_plan
 
 /**
  * c = a b, with a `[..., M, K]` (or `[K]` for one row), b `[..., K, N]` and c `[..., M, N]`. Takes the whole epilogue
- * but the gate, and `precision` and `kernel_hint`.
+ * but the gate, and `precision` and `kernel_hint`. a and b may have 8 bits as in bsgemm_forward(); the call's type is
+ * then that of the first of a, b and c that does not.
  */
 BSGEMM_API bsgemm_status bsgemm_gemm(const bsgemm_tensor* a, const bsgemm_tensor* b, const bsgemm_tensor* c,
                                      const bsgemm_options* options);
@@ -615,6 +632,32 @@ BSGEMM_API bsgemm_status bsgemm_block_norms(const bsgemm_plan* plan, const bsgem
                                             const bsgemm_options* options);
 
 /** @}
+ * @name Quantisation
+ *
+ * These convert any floating-point type to 8-bit `values` of the same shape: each element, as fp32, is divided by its
+ * scale and rounded to nearest even. It saturates at 127, 448 or 57,344, infinities too, and NaN stays NaN in fp8.
+ *
+ * `scales` receives fp32 scales, which map the largest finite magnitude to that limit. Zeros get a scale of 1. int8 has
+ * no NaN, so there one makes its scale NaN. If `scales` has no dimensions, it receives one scale for the whole tensor.
+ * If it is NULL, the scales are read from the option that each function names, and a NaN becomes 0 in int8.
+ *
+ * Every device gives the same bits. They take `stream` and `threads`, and use no caller's workspace.
+ * @{ */
+
+/** Quantises x `[..., M, K]` with a scale for each row, `[..., M]`, or with `x_scale`. */
+BSGEMM_API bsgemm_status bsgemm_quantize(const bsgemm_tensor* x, const bsgemm_tensor* values,
+                                         const bsgemm_tensor* scales, const bsgemm_options* options);
+
+/**
+ * Quantises w, in the plan's storage, with a scale for each output feature, `[..., cols]`, or with `w_scale`. `values`
+ * gets zeros at absent blocks and past the matrix's edge. Any strides work in the products, but a GPU is fastest if
+ * each block's columns are contiguous (its last two strides are 1 and block_rows), and the CPU if its rows are.
+ */
+BSGEMM_API bsgemm_status bsgemm_quantize_weights(const bsgemm_plan* plan, const bsgemm_tensor* w,
+                                                 const bsgemm_tensor* values, const bsgemm_tensor* scales,
+                                                 const bsgemm_options* options);
+
+/** @}
  * @name Checkpoints
  *
  * These read the sparse layers of a safetensors file that `bsgemm.torch` has saved.
@@ -631,21 +674,24 @@ typedef struct bsgemm_checkpoint bsgemm_checkpoint;
 
 /** A checkpoint's layer, y = activation(x W + bias). Zero it and set `size`; the library fills in the rest. */
 typedef struct bsgemm_layer {
-  size_t size;                 /**< `sizeof(bsgemm_layer)`. */
-  const char* name;            /**< Its name in the model; empty if it was saved on its own. */
-  int64_t rows;                /**< K, the in features. */
-  int64_t cols;                /**< N, the out features. */
-  int32_t block_rows;          /**< As in bsgemm_plan_desc. */
-  int32_t block_cols;          /**< Likewise. */
-  int32_t dtype;               /**< The weight's type. */
-  int32_t storage;             /**< The weight's storage. */
-  int32_t format;              /**< The version of the checkpoint format. */
-  int32_t activation;          /**< For bsgemm_options, or BSGEMM_UNKNOWN_ACTIVATION. */
-  bsgemm_scalar slope;         /**< For bsgemm_options. */
-  const uint8_t* mask;         /**< For bsgemm_plan_create(). */
-  const bsgemm_tensor* weight; /**< W in host memory, as the products take it. */
-  const bsgemm_tensor* bias;   /**< For bsgemm_options, in host memory; NULL if the layer has none. */
-  const bsgemm_tensor* gate;   /**< Likewise. */
+  size_t size;                  /**< `sizeof(bsgemm_layer)`. */
+  const char* name;             /**< Its name in the model; empty if it was saved on its own. */
+  int64_t rows;                 /**< K, the in features. */
+  int64_t cols;                 /**< N, the out features. */
+  int32_t block_rows;           /**< As in bsgemm_plan_desc. */
+  int32_t block_cols;           /**< Likewise. */
+  int32_t dtype;                /**< The plan's type, which is the weight's unless that has 8 bits. */
+  int32_t storage;              /**< The weight's storage. */
+  int32_t format;               /**< The version of the checkpoint format. */
+  int32_t activation;           /**< For bsgemm_options, or BSGEMM_UNKNOWN_ACTIVATION. */
+  bsgemm_scalar slope;          /**< For bsgemm_options. */
+  const uint8_t* mask;          /**< For bsgemm_plan_create(). */
+  const bsgemm_tensor* weight;  /**< W in host memory, as the products take it. */
+  const bsgemm_tensor* bias;    /**< For bsgemm_options, in host memory; NULL if the layer has none. */
+  const bsgemm_tensor* gate;    /**< Likewise. */
+  const bsgemm_tensor* w_scale; /**< Likewise; a layer has them if its weight has 8 bits. */
+  int32_t weight_dtype;         /**< The weight's type. */
+  int32_t input_dtype;          /**< `dtype`, or the 8-bit type that the model quantised each row of x to. */
 } bsgemm_layer;
 
 /**
@@ -660,7 +706,7 @@ BSGEMM_API void bsgemm_checkpoint_close(bsgemm_checkpoint* checkpoint);
 /** Gives the number of sparse layers. */
 BSGEMM_API bsgemm_status bsgemm_checkpoint_layer_count(const bsgemm_checkpoint* checkpoint, int64_t* count);
 
-/** Describes a layer without reading its values: `weight`, `bias` and `gate` are NULL. Layers are sorted by name. */
+/** Describes a layer without reading its values: its tensors are NULL. Layers are sorted by name. */
 BSGEMM_API bsgemm_status bsgemm_checkpoint_describe_layer(const bsgemm_checkpoint* checkpoint, int64_t index,
                                                           bsgemm_layer* layer);
 

@@ -97,7 +97,9 @@ bsgemm_layer describe(const io::StoredLayer& layer) {
       .format = layer.format,
       .activation = layer.activation ? static_cast<int32_t>(*layer.activation) : BSGEMM_UNKNOWN_ACTIVATION,
       .slope = {.source = layer.slope ? BSGEMM_SCALAR_VALUE : BSGEMM_SCALAR_DEFAULT, .value = layer.slope.value_or(0)},
-      .mask = layer.mask.data()};
+      .mask = layer.mask.data(),
+      .weight_dtype = static_cast<int32_t>(layer.weight.type),
+      .input_dtype = static_cast<int32_t>(layer.weight.type)};
 }
 
 }  // namespace

@@ -55,6 +55,8 @@ bsgemm_options read_options(const bsgemm_options* given, const Takes& takes) {
   check_range(options.gated, 0, 1, "options.gated");
   check_taken(options.gated != 0, takes.gated, "options.gated");
   check_reserved(options.reserved, "options");
+  check_taken(options.x_scale != nullptr, takes.x_scale, "options.x_scale");
+  check_taken(options.w_scale != nullptr, takes.w_scale, "options.w_scale");
   return options;
 }
 

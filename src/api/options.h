@@ -19,6 +19,7 @@ struct Takes {
   bool gather = false;
   bool gated = false;
   bool experts = false;  ///< preactivation, up_scale and down_scale.
+  bool x_scale = false, w_scale = false;
 };
 
 /// The caller's options, or the defaults for null.

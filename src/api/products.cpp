@@ -7,6 +7,7 @@
 #include "api/devices.h"
 #include "api/guard.h"
 #include "api/plan.h"
+#include "api/scales.h"
 
 using namespace bsgemm;
 using namespace bsgemm::api;
@@ -32,11 +33,19 @@ Weights weights_of(const bsgemm_plan* plan) {
   return {plan->backend, plan->device, layer.dtype, geometry.rows, geometry.cols, plan};
 }
 
-Weights weights_of(const bsgemm_tensor* a, const bsgemm_tensor* b) {
+/// The type of the first operand that does not have 8 bits.
+DType gemm_type(const bsgemm_tensor* a, const bsgemm_tensor* b, const bsgemm_tensor* c) {
+  const DType first = checked_dtype(a->dtype, kFloatTypes | kQuantizedTypes, "a");
+  if (!is_8_bit(first)) return first;
+  const DType second = checked_dtype(dereference(b, "b").dtype, kNarrowTypes | kQuantizedTypes, "b");
+  return is_8_bit(second) ? checked_dtype(dereference(c, "c").dtype, kNarrowTypes, "c") : second;
+}
+
+Weights weights_of(const bsgemm_tensor* a, const bsgemm_tensor* b, const bsgemm_tensor* c) {
   const Backend& backend = backend_of(dereference(a, "a").device, "a.device");
-  const DType dtype = checked_dtype(a->dtype, kFloatTypes, "a");
+  const DType dtype = gemm_type(a, b, c);
   Operand matrix{{}, "b"};
-  read_tensor(b, a->device, dtype, matrix);
+  read_tensor(b, a->device, input_types(dtype), matrix);
   check_range(matrix.shape.ndim, 2, kMaxDims, "b.ndim");
   return {&backend, a->device, dtype, matrix.shape[1], matrix.shape[0], nullptr};
 }
@@ -59,7 +68,7 @@ class ProductCall {
   ProductCall(ProductKind kind, const Weights& weights, const Arguments& arguments)
       : weights_(weights),
         call_(*weights.backend, weights.device, arguments.options, takes(kind, weights)),
-        product_{.kind = kind, .storage = weights.storage()} {
+        product_{.kind = kind, .storage = weights.storage(), .dtype = weights.dtype} {
     if (kind == ProductKind::kBackwardWeights) {
       read_weight_gradient(arguments);
     } else {
@@ -97,7 +106,9 @@ class ProductCall {
             .activation = forward,
             .bias = forward,
             .gate = !weights.is_dense(),
-            .preferences = weights.plan == nullptr};
+            .preferences = weights.plan == nullptr,
+            .x_scale = kind != ProductKind::kBackwardWeights,
+            .w_scale = kind != ProductKind::kBackwardWeights};
   }
 
   [[nodiscard]] DenseLayer dense_layer() const {
@@ -117,8 +128,8 @@ class ProductCall {
   void read_multiplication(const Arguments& arguments) {
     const bool forward = product_.kind == ProductKind::kForward;
     const auto [input_name, w_name, out_name] = multiplication_names();
-    const Operand& input = call_.input(input_name, arguments.a, weights_.dtype);
-    const Operand& w = call_.input(w_name, arguments.b, weights_.dtype);
+    const Operand& input = call_.input(input_name, arguments.a, input_types(weights_.dtype));
+    const Operand& w = call_.input(w_name, arguments.b, input_types(weights_.dtype));
     const Operand& out = call_.output(out_name, arguments.out, output_types(weights_.dtype));
 
     const Shape input_batch = check_activation(input, forward ? weights_.rows : weights_.cols);
@@ -133,6 +144,14 @@ class ProductCall {
     call_.read_epilogue(product_.epilogue, product_.out, inner, weights_.dtype, folder);
     folder.add(product_.a, input, inner);
     folder.add(product_.b, w, inner_of(product_.storage));
+    if (has_scales(input, call_.options().x_scale, "options.x_scale")) {
+      const Operand& scales = call_.input("options.x_scale", call_.options().x_scale, DType::kF32);
+      folder.add(product_.x_scale, as_row_scales(scales, input), inner);
+    }
+    if (has_scales(w, call_.options().w_scale, "options.w_scale")) {
+      const Operand& scales = call_.input("options.w_scale", call_.options().w_scale, DType::kF32);
+      folder.add(product_.w_scale, as_column_scales(scales, weights_.cols, w_batch), Inner::kMatrix);
+    }
     if (!out.empty()) folder.fold(product_.batch, product_.rows);
   }
 
@@ -205,13 +224,13 @@ bsgemm_status bsgemm_query_product(int32_t product, const bsgemm_plan* plan, con
 
 bsgemm_status bsgemm_gemm(const bsgemm_tensor* a, const bsgemm_tensor* b, const bsgemm_tensor* c,
                           const bsgemm_options* options) {
-  return guard(__func__, [&] { ProductCall(ProductKind::kForward, weights_of(a, b), {a, b, c, options}).run(); });
+  return guard(__func__, [&] { ProductCall(ProductKind::kForward, weights_of(a, b, c), {a, b, c, options}).run(); });
 }
 
 bsgemm_status bsgemm_query_gemm(const bsgemm_tensor* a, const bsgemm_tensor* b, const bsgemm_tensor* c,
                                 const bsgemm_options* options, bsgemm_call_info* info) {
   return guard(__func__, [&] {
     check_size(info, "info");
-    write_info(info, ProductCall(ProductKind::kForward, weights_of(a, b), {a, b, c, options}).describe());
+    write_info(info, ProductCall(ProductKind::kForward, weights_of(a, b, c), {a, b, c, options}).describe());
   });
 }

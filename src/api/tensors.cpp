@@ -141,7 +141,7 @@ bsgemm_status bsgemm_tensor_init(bsgemm_tensor* tensor, void* data, int32_t dtyp
                                  const int64_t* shape) {
   return guard(__func__, [&] {
     dereference(tensor, "tensor");
-    checked_dtype(dtype, kFloatTypes | kIntegerTypes | DType::kBool, "");
+    checked_dtype(dtype, kFloatTypes | kIntegerTypes | DType::kBool | kQuantizedTypes, "");
     check_range(device, BSGEMM_CPU, kMaxExtent, "device");
     Shape checked;
     read_shape(ndim, shape, "", checked);

@@ -29,6 +29,7 @@ class TypeSet {
 
 inline constexpr TypeSet kNarrowTypes = TypeSet(DType::kF16) | DType::kBF16 | DType::kF32;
 inline constexpr TypeSet kFloatTypes(TypeKind::kFloat), kIntegerTypes(TypeKind::kInteger);
+inline constexpr TypeSet kQuantizedTypes(TypeKind::kQuantized);
 
 constexpr TypeSet output_types(DType input) { return TypeSet(input) | compute_type(input); }
 

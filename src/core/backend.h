@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/pattern.h"
 #include "core/problem.h"
+#include "core/quantization.h"
 #include "core/selection.h"
 
 namespace bsgemm {
@@ -66,6 +67,8 @@ class PreparedLayer {
   virtual void run(const Product& product, const Execution& execution) const = 0;
   virtual void run(const Repack& repack, const Execution& execution) const = 0;
   virtual void run(const BlockSums& sums, const Execution& execution) const = 0;
+  /// Of W, whose lines are its columns.
+  virtual void run(const Quantization& quantization, const Execution& execution) const = 0;
 };
 
 struct DeviceDescription {
@@ -96,6 +99,8 @@ class Backend {
                    const Execution& execution) const = 0;
   virtual void run(const ActivationGradient& gradient, const Execution& execution) const = 0;
   virtual void run(const BiasGradient& gradient, const Execution& execution) const = 0;
+  /// Of matrices, whose lines are their rows.
+  virtual void run(const Quantization& quantization, const Execution& execution) const = 0;
 
   [[nodiscard]] virtual CallInfo describe(const Attention& attention, const Preferences& preferences) const = 0;
   virtual void run(const Attention& attention, const Preferences& preferences, const Execution& execution) const = 0;

@@ -81,7 +81,15 @@ struct Product {
   View a, b, out;
   View gate;
   Epilogue epilogue;
+  /// fp32, and null unless a, or b, has 8 bits. x_scale is one column, with a's rows. w_scale is one row, with W's
+  /// columns, so in backward_input it lies along the sum.
+  View x_scale, w_scale;
+  DType dtype = DType::kF32;  ///< The plan's type, which an input has unless it has 8 bits.
 };
+
+BSGEMM_PORTABLE bool is_quantized(const Product& product) {
+  return is_8_bit(product.a.dtype) || is_8_bit(product.b.dtype);
+}
 
 /// out = (activation(scale * a b^T), masked) c, with an output that has elements. The operands are matrices of
 /// rows x inner, middle x inner, middle x width and rows x width, and no batch dimension is summed.

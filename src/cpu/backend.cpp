@@ -8,6 +8,7 @@
 #include "cpu/experts/grouped.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/layer/gradients.h"
+#include "cpu/layer/quantize.h"
 #include "cpu/layer/repack.h"
 #include "cpu/runtime/thread_pool.h"
 #include "cpu/sddmm/sddmm.h"
@@ -53,6 +54,9 @@ class CpuLayer final : public PreparedLayer {
   }
   void run(const BlockSums& sums, const Execution& execution) const override {
     sum_blocks(pattern_, sums, execution.threads);
+  }
+  void run(const Quantization& quantization, const Execution& execution) const override {
+    quantize_weights(pattern_, quantization, execution.threads);
   }
 
  private:
@@ -148,6 +152,9 @@ class CpuBackend final : public Backend {
   }
   void run(const BiasGradient& gradient, const Execution& execution) const override {
     sum_columns(gradient, execution.threads);
+  }
+  void run(const Quantization& quantization, const Execution& execution) const override {
+    quantize_rows(quantization, execution.threads);
   }
 };
 

@@ -17,6 +17,9 @@ BSGEMM_F64 = 4
 BSGEMM_I32 = 5
 BSGEMM_I64 = 6
 BSGEMM_BOOL = 7
+BSGEMM_I8 = 8
+BSGEMM_F8_E4M3 = 9
+BSGEMM_F8_E5M2 = 10
 BSGEMM_CPU = 0
 BSGEMM_CUDA = 1
 BSGEMM_STORAGE_PACKED = 0
@@ -106,6 +109,8 @@ class bsgemm_options(ctypes.Structure):
         ("down_scale", ctypes.POINTER(bsgemm_tensor)),
         ("gated", ctypes.c_int32),
         ("reserved", ctypes.c_int32),
+        ("x_scale", ctypes.POINTER(bsgemm_tensor)),
+        ("w_scale", ctypes.POINTER(bsgemm_tensor)),
     )
 
 
@@ -182,4 +187,7 @@ class bsgemm_layer(ctypes.Structure):
         ("weight", ctypes.POINTER(bsgemm_tensor)),
         ("bias", ctypes.POINTER(bsgemm_tensor)),
         ("gate", ctypes.POINTER(bsgemm_tensor)),
+        ("w_scale", ctypes.POINTER(bsgemm_tensor)),
+        ("weight_dtype", ctypes.c_int32),
+        ("input_dtype", ctypes.c_int32),
     )

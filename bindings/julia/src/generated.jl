@@ -48,6 +48,15 @@ const BSGEMM_I64 = Int32(6)
 "One byte, which is true unless it is 0."
 const BSGEMM_BOOL = Int32(7)
 
+"`int8_t`."
+const BSGEMM_I8 = Int32(8)
+
+"OCP's fp8 E4M3: up to 448, with NaN and no infinity."
+const BSGEMM_F8_E4M3 = Int32(9)
+
+"OCP's fp8 E5M2: up to 57,344, with infinities and NaN."
+const BSGEMM_F8_E5M2 = Int32(10)
+
 "Host memory and threads."
 const BSGEMM_CPU = Int32(0)
 
@@ -263,6 +272,13 @@ Base.@kwdef struct bsgemm_options
     gated::Int32 = 0
     "0."
     reserved::Int32 = 0
+    """
+    The fp32 scales of an 8-bit x, dy or a, which needs them; no other type takes them. They broadcast to that
+    operand's shape without its last dimension, or with a 1 there: one for each row, or one for all.
+    """
+    x_scale::Ptr{bsgemm_tensor} = C_NULL
+    "Likewise for an 8-bit W or b. They broadcast to `[..., N]`, where the leading dimensions are the weights'."
+    w_scale::Ptr{bsgemm_tensor} = C_NULL
 end
 
 """
@@ -381,7 +397,7 @@ Base.@kwdef struct bsgemm_layer
     block_rows::Int32 = 0
     "Likewise."
     block_cols::Int32 = 0
-    "The weight's type."
+    "The plan's type, which is the weight's unless that has 8 bits."
     dtype::Int32 = 0
     "The weight's storage."
     storage::Int32 = 0
@@ -399,6 +415,12 @@ Base.@kwdef struct bsgemm_layer
     bias::Ptr{bsgemm_tensor} = C_NULL
     "Likewise."
     gate::Ptr{bsgemm_tensor} = C_NULL
+    "Likewise; a layer has them if its weight has 8 bits."
+    w_scale::Ptr{bsgemm_tensor} = C_NULL
+    "The weight's type."
+    weight_dtype::Int32 = 0
+    "`dtype`, or the 8-bit type that the model quantised each row of x to."
+    input_dtype::Int32 = 0
 end
 
 "The library's version, in the form of BSGEMM_VERSION."
@@ -570,7 +592,8 @@ end
 
 """
 c = a b, with a `[..., M, K]` (or `[K]` for one row), b `[..., K, N]` and c `[..., M, N]`. Takes the whole epilogue
-but the gate, and `precision` and `kernel_hint`.
+but the gate, and `precision` and `kernel_hint`. a and b may have 8 bits as in bsgemm_forward(); the call's type is
+then that of the first of a, b and c that does not.
 """
 function bsgemm_gemm(a, b, c, options)
     @ccall libbsgemm.bsgemm_gemm(
@@ -924,6 +947,31 @@ function bsgemm_block_norms(plan, w, norms, options)
     )::bsgemm_status
 end
 
+"Quantises x `[..., M, K]` with a scale for each row, `[..., M]`, or with `x_scale`."
+function bsgemm_quantize(x, values, scales, options)
+    @ccall libbsgemm.bsgemm_quantize(
+        x::Ptr{bsgemm_tensor},
+        values::Ptr{bsgemm_tensor},
+        scales::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
+"""
+Quantises w, in the plan's storage, with a scale for each output feature, `[..., cols]`, or with `w_scale`. `values`
+gets zeros at absent blocks and past the matrix's edge. Any strides work in the products, but a GPU is fastest if
+each block's columns are contiguous (its last two strides are 1 and block_rows), and the CPU if its rows are.
+"""
+function bsgemm_quantize_weights(plan, w, values, scales, options)
+    @ccall libbsgemm.bsgemm_quantize_weights(
+        plan::Ptr{bsgemm_plan},
+        w::Ptr{bsgemm_tensor},
+        values::Ptr{bsgemm_tensor},
+        scales::Ptr{bsgemm_tensor},
+        options::Ptr{bsgemm_options},
+    )::bsgemm_status
+end
+
 """
 Opens a safetensors file, the `.json` index of a sharded one, or a folder that `save_pretrained` wrote, and checks
 everything but the weights' values, which stay on the disk. On failure `*checkpoint` is left as it was.
@@ -950,7 +998,7 @@ function bsgemm_checkpoint_layer_count(checkpoint, count)
     )::bsgemm_status
 end
 
-"Describes a layer without reading its values: `weight`, `bias` and `gate` are NULL. Layers are sorted by name."
+"Describes a layer without reading its values: its tensors are NULL. Layers are sorted by name."
 function bsgemm_checkpoint_describe_layer(checkpoint, index, layer)
     @ccall libbsgemm.bsgemm_checkpoint_describe_layer(
         checkpoint::Ptr{bsgemm_checkpoint},

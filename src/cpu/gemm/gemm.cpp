@@ -27,8 +27,8 @@ GemmProblem oriented(GemmProblem problem, const InstructionSet& set) {
   }
   std::swap(problem.rows, problem.cols);
   problem.locate = [locate = std::move(problem.locate)](int64_t output, int64_t term) {
-    const auto [left, right, destination] = locate(output, term);
-    return GemmOperands{right.transposed(), left.transposed(), destination.transposed()};
+    const auto [left, right, destination, term_scales] = locate(output, term);
+    return GemmOperands{right.transposed(), left.transposed(), destination.transposed(), term_scales};
   };
   return problem;
 }
@@ -83,7 +83,8 @@ class TiledProduct final : public Gemm {
     GemmOperands operands;
     for (int64_t term = 0; term < problem_.terms; term++) {
       operands = problem_.locate(output, term);
-      worker.sum(operands.left.at(row, 0), operands.right.at(0, col), tile, problem_.depth, term > 0);
+      worker.sum(operands.left.at(row, 0), operands.right.at(0, col), tile, problem_.depth, term > 0,
+                 operands.term_scales);
     }
     finish_(problem_.depth > 0 ? worker.sums() : Tile::zeros(), operands.destination.at(row, col), tile);
   }
@@ -106,9 +107,10 @@ GemmProblem GemmProblem::of(const DenseLayer& layer, const Product& product) {
     const int64_t entry = output * terms + term;
     const Tile a = Tile::of(product.a, product.batch, entry);
     const Tile b = Tile::of(product.b, product.batch, entry);
+    const bool by_transpose = product.kind == ProductKind::kBackwardInput;
     return GemmOperands{product.kind == ProductKind::kBackwardWeights ? a.transposed() : a,
-                        product.kind == ProductKind::kBackwardInput ? b.transposed() : b,
-                        Destination::of(product.out, product.epilogue, product.batch, entry)};
+                        by_transpose ? b.transposed() : b, Destination::of(product, entry),
+                        by_transpose ? Tile::of(product.w_scale, product.batch, entry) : Tile{}};
   };
   problem.epilogue = product.epilogue;
   return problem;

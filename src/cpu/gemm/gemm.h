@@ -13,6 +13,7 @@ namespace bsgemm::cpu {
 struct GemmOperands {
   Tile left, right;
   Destination destination;
+  Tile term_scales{};  ///< A row with a factor for each term, or null.
 };
 
 /// Each of `outputs` matrices is the sum of `terms` products of a rows x depth by a depth x cols matrix.

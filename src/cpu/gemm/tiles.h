@@ -1,4 +1,5 @@
 // The two ways to sum a tile of a dense product. Each adds one product to its sums, or replaces them with it.
+// `term_scales`, if given, is a row with a factor for each term.
 #pragma once
 
 #include <algorithm>
@@ -34,11 +35,12 @@ class PackedTile {
     }
   }
 
-  void sum(const Tile& left, const Tile& right, Extent tile, int64_t depth, bool adds) {
+  void sum(const Tile& left, const Tile& right, Extent tile, int64_t depth, bool adds, const Tile& term_scales = {}) {
     const VectorRows<Real> vectors{slabs_.row(0), vector_offsets_.data(), ceil_div(tile.cols, lanes_), slab_cols_};
     for (int64_t done = 0; done < depth; done += chunk_depth_) {
       const int64_t terms = std::min(chunk_depth_, depth - done);
       pack_slabs(right.at(done, 0), {terms, tile.cols});
+      if (term_scales) scale_slabs(term_scales.at(0, done), {terms, tile.cols});
       multiply_(left.at(0, done), {tile.rows, terms}, vectors, sums_.row(0), sums_.stride(), adds || done > 0);
     }
   }
@@ -62,6 +64,13 @@ class PackedTile {
     }
   }
 
+  void scale_slabs(const Tile& term_scales, Extent extent) {
+    for (int64_t slab = 0, col = 0; col < extent.cols; slab++, col += slab_cols_) {
+      scale_rows<Real>(Tile::of(slabs_.row(slab), slab_cols_), {extent.rows, std::min(slab_cols_, extent.cols - col)},
+                       term_scales.transposed());
+    }
+  }
+
   const InstructionSet& set_;
   int64_t lanes_, slab_cols_, chunk_depth_;
   StripMultiplier<Real> multiply_;
@@ -80,13 +89,15 @@ class StreamedTile {
         inputs_(arena, tile.rows, spread_stride<Real>(std::min(kStepDepth, most_depth))),
         sums_(arena, tile.rows, spread_stride<Real>(tile.cols)) {}
 
-  void sum(const Tile& left, const Tile& right, Extent tile, int64_t depth, bool adds) {
+  void sum(const Tile& left, const Tile& right, Extent tile, int64_t depth, bool adds, const Tile& term_scales = {}) {
     if (!adds) std::fill(sums_.row(0), sums_.row(tile.rows), Real{0});
     const BlockStreamer<Real> stream(right, tile.rows, inputs_.stride(), sums_.stride(), set_);
     const int64_t step = runs_along_outputs(right) ? kSideBySide : kStepDepth;
     for (int64_t done = 0; done < depth; done += step) {
       if (done % kStepDepth == 0) {
-        copy(left.at(0, done), inputs_.tile(), {tile.rows, std::min(kStepDepth, depth - done)}, set_);
+        const Extent packed{tile.rows, std::min(kStepDepth, depth - done)};
+        copy(left.at(0, done), inputs_.tile(), packed, set_);
+        if (term_scales) scale_columns<Real>(inputs_.tile(), packed, term_scales.at(0, done));
       }
       const std::byte* weights = right.at(done, 0).data;
       const StreamedBlock<Real> blocks[]{{weights, inputs_.row(0) + done % kStepDepth, sums_.row(0), 1},

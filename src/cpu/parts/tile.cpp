@@ -2,10 +2,24 @@
 
 #include <cstdlib>
 
+#include "core/quantization.h"
 #include "cpu/parts/half.h"
 
 namespace bsgemm::cpu {
 namespace {
+
+/// An 8-bit element, without its scale.
+template <DType Type>
+struct Byte {
+  static constexpr auto kValues = [] {
+    std::array<float, 256> values{};
+    for (size_t byte = 0; byte < values.size(); byte++) values[byte] = decode_8_bits(static_cast<uint8_t>(byte), Type);
+    return values;
+  }();
+  uint8_t bits;
+
+  explicit operator float() const { return kValues[bits]; }
+};
 
 template <typename To, typename From>
 To convert(From value) {
@@ -35,15 +49,23 @@ void copy_as(const Tile& from, const Tile& to, Extent extent) {
 
 using Copy = void (*)(const Tile&, const Tile&, Extent);
 
-// Both tables are in the order of DType.
+// The tables are in the order of DType.
 template <typename From>
 constexpr std::array<Copy, 4> kCopiesFrom{copy_as<From, Half>, copy_as<From, BFloat16>, copy_as<From, float>,
                                           copy_as<From, double>};
 constexpr std::array kCopies{kCopiesFrom<Half>, kCopiesFrom<BFloat16>, kCopiesFrom<float>, kCopiesFrom<double>};
 
+constexpr std::array<Copy, 3> kWidenings{copy_as<Byte<DType::kI8>, float>, copy_as<Byte<DType::kE4M3>, float>,
+                                         copy_as<Byte<DType::kE5M2>, float>};
+
+Copy typed_copy(DType from, DType to) {
+  if (is_8_bit(from)) return kWidenings[static_cast<size_t>(from) - static_cast<size_t>(DType::kI8)];
+  return kCopies[static_cast<size_t>(from) - 1][static_cast<size_t>(to) - 1];
+}
+
 void copy_elements(const Tile& from, const Tile& to, Extent extent) {
   if (extent.rows == 0 || extent.cols == 0) return;
-  const Copy typed = kCopies[static_cast<size_t>(from.dtype) - 1][static_cast<size_t>(to.dtype) - 1];
+  const Copy typed = typed_copy(from.dtype, to.dtype);
   // The inner loop takes the shorter steps.
   const bool down_columns =
       std::abs(from.row_stride) + std::abs(to.row_stride) < std::abs(from.col_stride) + std::abs(to.col_stride);

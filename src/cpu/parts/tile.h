@@ -46,7 +46,7 @@ struct Tile {
   [[nodiscard]] Tile transposed() const { return {data, dtype, col_stride, row_stride}; }
 };
 
-/// Converts as it copies, rounding once.
+/// Converts as it copies, rounding once. The 8-bit types convert only to fp32, and without their scales.
 void copy(const Tile& from, const Tile& to, Extent extent, const InstructionSet& set = best_instruction_set());
 
 /// Multiplies a rectangle of scratch memory in place.
@@ -58,6 +58,27 @@ void scale(const Tile& part, Extent extent, Real factor) {
     Real* values = reinterpret_cast<Real*>(part.data) + line * (by_rows ? part.row_stride : part.col_stride);
     for (int64_t i = 0; i < walk.cols; i++) values[i] *= factor;
   }
+}
+
+/// Likewise, with a factor for each row: `factors` is a column of fp32.
+template <typename Real>
+void scale_rows(const Tile& part, Extent extent, const Tile& factors) {
+  const auto factor = [&](int64_t row) {
+    return reinterpret_cast<const float*>(factors.data)[row * factors.row_stride];
+  };
+  if (part.col_stride == 1) {
+    for (int64_t row = 0; row < extent.rows; row++) scale<Real>(part.at(row, 0), {1, extent.cols}, factor(row));
+    return;
+  }
+  for (int64_t col = 0; col < extent.cols; col++) {
+    Real* values = reinterpret_cast<Real*>(part.data) + col * part.col_stride;
+    for (int64_t row = 0; row < extent.rows; row++) values[row * part.row_stride] *= factor(row);
+  }
+}
+
+template <typename Real>
+void scale_columns(const Tile& part, Extent extent, const Tile& factors) {
+  scale_rows<Real>(part.transposed(), {extent.cols, extent.rows}, factors.transposed());
 }
 
 /// Values on the stack, for element-wise work on a rectangle of at most kCapacity of them.

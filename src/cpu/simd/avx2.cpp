@@ -14,6 +14,12 @@ struct Avx2 {
   static Words extend(Shorts bits) {
     return reinterpret_cast<Words>(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(bits)));
   }
+  static Words extend(const int8_t* from) {
+    return reinterpret_cast<Words>(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+  }
+  static Shorts extend_to_shorts(const int8_t* from) {
+    return reinterpret_cast<Shorts>(_mm_cvtepi8_epi16(_mm_loadu_si64(from)));
+  }
   static __m256 widen(Shorts bits) { return _mm256_cvtph_ps(reinterpret_cast<__m128i>(bits)); }
   static Shorts narrow(__m256 values) {
     return reinterpret_cast<Shorts>(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));

@@ -11,6 +11,9 @@ struct Baseline {
   using Words = simd::VectorOf<uint32_t, kBytes / 4>::Type;
 
   static Words extend(Shorts bits) { return __builtin_convertvector(bits, Words); }
+  static Words extend(const int8_t* from) {
+    return __builtin_convertvector(*reinterpret_cast<const simd::VectorOf<int8_t, kBytes / 4>::InMemory*>(from), Words);
+  }
 };
 
 }  // namespace

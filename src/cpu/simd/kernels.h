@@ -127,7 +127,7 @@ struct Kernels {
   void (*advance_softmax)(const SoftmaxStep<Real>&);
   void (*advance_row_softmax)(const RowSoftmaxStep<Real>&);
   void (*differentiate_softmax)(const SoftmaxGradient<Real>&);
-  ElementKernels<Real> elements[4];  ///< The floating-point types, in the order of DType.
+  ElementKernels<Real> elements[kTypes.size()];  ///< In the order of DType.
 };
 
 struct InstructionSet {

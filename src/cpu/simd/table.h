@@ -13,9 +13,11 @@ template <typename S, typename Element>
 consteval ElementKernels<typename S::Real> element_kernels() {
   using Loader = Copier<S, Element, typename S::Real>;
   using Storer = Copier<S, typename S::Real, Element>;
-  return {{Loader::straight, Loader::transposed},
-          {Storer::straight, Storer::transposed},
-          {Streamer<S, Element>::along_outputs, Streamer<S, Element>::along_terms}};
+  ElementKernels<typename S::Real> table{{Loader::straight, Loader::transposed},
+                                         {},
+                                         {Streamer<S, Element>::along_outputs, Streamer<S, Element>::along_terms}};
+  if constexpr (sizeof(Element) > 1) table.store = {Storer::straight, Storer::transposed};
+  return table;
 }
 
 template <typename S>
@@ -29,7 +31,12 @@ consteval Kernels<typename S::Real> kernels() {
   } else {
     row(DType::kF32) = element_kernels<S, float>();
     row(DType::kBF16) = element_kernels<S, BFloat16Bits>();
-    if constexpr (requires { &S::Isa::widen; }) row(DType::kF16) = element_kernels<S, HalfBits>();
+    row(DType::kI8) = element_kernels<S, int8_t>();
+    if constexpr (requires { &S::Isa::widen; }) {
+      row(DType::kF16) = element_kernels<S, HalfBits>();
+      row(DType::kE4M3) = element_kernels<S, E4M3Bits>();
+      row(DType::kE5M2) = element_kernels<S, E5M2Bits>();
+    }
   }
   return table;
 }

@@ -4,8 +4,8 @@
 // inline function, so a copy from here could run on a CPU that lacks the set. Hence every function in these headers is
 // a template on `Isa`, a type in its file's unnamed namespace, and none calls the standard library. A test checks that.
 //
-// An Isa has kBytes in a vector, a register tile of kTileRows x kTileVectors, extend() from 16-bit to 32-bit lanes and,
-// if it can convert fp16, widen() and narrow().
+// An Isa has kBytes in a vector, a register tile of kTileRows x kTileVectors, extend() from 16-bit and from signed
+// 8-bit to 32-bit lanes and, if it can convert fp16, widen(), narrow() and extend_to_shorts() from signed 8-bit lanes.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,8 @@ namespace bsgemm::cpu::simd {
 
 enum class HalfBits : uint16_t {};
 enum class BFloat16Bits : uint16_t {};
+enum class E4M3Bits : int8_t {};
+enum class E5M2Bits : int8_t {};
 
 template <typename Element, int Lanes>
 struct VectorOf {
@@ -40,6 +42,18 @@ class Simd {
   static Vector load(const HalfBits* from) { return Isa::widen(read<uint16_t>(from)); }
   static Vector load(const BFloat16Bits* from) {
     return reinterpret_cast<Vector>(Isa::extend(read<uint16_t>(from)) << 16U);
+  }
+  static Vector load(const int8_t* from) {
+    return __builtin_convertvector(reinterpret_cast<typename VectorOf<int32_t, kLanes>::Type>(Isa::extend(from)),
+                                   Vector);
+  }
+  /// It is the upper half of an fp16.
+  static Vector load(const E5M2Bits* from) { return Isa::widen(extend_to_shorts(from) << 8U); }
+  /// Through an fp16 that is 256 times smaller. The top bit of that exponent starts as a copy of the sign, and must be
+  /// set for NaN alone, which is the only code to carry into it.
+  static Vector load(const E4M3Bits* from) {
+    const Shorts bits = extend_to_shorts(from) << 7U;
+    return Isa::widen(bits ^ ((bits + 0x80U) & 0x4000U)) * 256;
   }
 
   static void store(Real* to, Vector values) { write<Real>(to, values); }
@@ -81,6 +95,8 @@ class Simd {
   }
 
  private:
+  static Shorts extend_to_shorts(const void* from) { return Isa::extend_to_shorts(static_cast<const int8_t*>(from)); }
+
   template <typename Element>
   static typename VectorOf<Element, kLanes>::Type read(const void* from) {
     return *static_cast<const typename VectorOf<Element, kLanes>::InMemory*>(from);

@@ -38,13 +38,13 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
     if (first_line == end_line) return;
     first_col_ = pattern_.first_col(first_line);
     weights_ = pattern_.weights(product_, entry);
-    pattern_.pack_inputs(Tile::of(product_.a, product_.batch, entry), inputs_.tile(), product_.rows, set_);
+    pattern_.pack_inputs(product_, entry, 0, inputs_.tile(), product_.rows, set_);
     std::fill(sums_.row(0), sums_.row(product_.rows), Real{0});
     visit_blocks(first_line, end_line);
     std::fill_n(queue_.begin() + queued_, lookahead_, queue_[std::max<int64_t>(queued_ - 1, 0)]);
     stream_.add_whole(queue_.data(), std::exchange(queued_, 0), {geometry_.block_rows, geometry_.block_cols},
                       lookahead_);
-    finish_(sums_.tile(), Destination::of(product_.out, product_.epilogue, product_.batch, entry).at(0, first_col_),
+    finish_(sums_.tile(), Destination::of(product_, entry).at(0, first_col_),
             {product_.rows, pattern_.first_col(end_line) - first_col_});
   }
 

@@ -40,9 +40,13 @@ int32_t OrientedPattern::first_line(int64_t group, int64_t groups) const {
   return static_cast<int32_t>(std::ranges::lower_bound(offsets, share, {}, work_before) - offsets.begin());
 }
 
-void OrientedPattern::pack_inputs(const Tile& from, const Tile& to, int64_t rows, const InstructionSet& set) const {
+void OrientedPattern::pack_inputs(const Product& product, int64_t entry, int64_t first_row, const Tile& to,
+                                  int64_t rows, const InstructionSet& set) const {
+  const Tile from = Tile::of(product.a, product.batch, entry).at(first_row, 0);
+  const Tile scales = transposed_ ? Tile::of(product.w_scale, product.batch, entry) : Tile{};
   for (const Stretch& stretch : stretches_) {
     copy(from.at(0, stretch.first), to.at(0, stretch.packed), {rows, stretch.count}, set);
+    if (scales) scale_columns<float>(to.at(0, stretch.packed), {rows, stretch.count}, scales.at(0, stretch.first));
   }
 }
 

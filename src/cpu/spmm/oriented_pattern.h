@@ -33,8 +33,10 @@ class OrientedPattern {
   /// Packed inputs leave out the features of empty block rows.
   [[nodiscard]] int64_t packed_depth() const { return packed_offsets_.back(); }
   [[nodiscard]] int64_t packed_offset(int32_t block_row) const { return packed_offsets_[block_row]; }
-  /// Both tiles have the features along their rows.
-  void pack_inputs(const Tile& from, const Tile& to, int64_t rows, const InstructionSet& set) const;
+  /// Packs rows of the product's first operand, from `first_row` on, to `to`, which has the features along its rows.
+  /// Scales that lie along the sum are applied here, so that the weights can be read in place.
+  void pack_inputs(const Product& product, int64_t entry, int64_t first_row, const Tile& to, int64_t rows,
+                   const InstructionSet& set) const;
 
  private:
   /// Features that are consecutive both before and after packing.

@@ -103,11 +103,10 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
     rows_ = std::min(panel_.stride(), product_.rows - row);
     vectors_ = ceil_div(rows_, kernels_.lanes);
     weights_ = pattern_.weights(product_, entry);
-    destination_ = Destination::of(product_.out, product_.epilogue, product_.batch, entry).at(row, 0);
+    destination_ = Destination::of(product_, entry).at(row, 0);
     // Lanes past the last row are never written out, but subnormal garbage in them would be slow.
     if (rows_ % kernels_.lanes != 0) std::fill(panel_.row(0), panel_.row(pattern_.packed_depth()), Real{0});
-    pattern_.pack_inputs(Tile::of(product_.a, product_.batch, entry).at(row, 0), panel_.tile().transposed(), rows_,
-                         set_);
+    pattern_.pack_inputs(product_, entry, row, panel_.tile().transposed(), rows_, set_);
   }
 
   /// Sums columns [col, col + cols) of a line, for the rows of the panel. `Plain` blocks are each one run, read in

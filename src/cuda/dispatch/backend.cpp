@@ -20,6 +20,10 @@ namespace {
 
 cudaStream_t stream_of(const Execution& execution) { return static_cast<cudaStream_t>(execution.stream); }
 
+void refuse_8_bits(bool quantized = true) {
+  if (quantized) fail(BSGEMM_UNSUPPORTED, "the CUDA back end has no kernels for 8-bit types");
+}
+
 template <typename Problem>
 void run_chosen(const typename Families<Problem>::Chosen& chosen, const Problem& problem, const Device& device,
                 WorkspacePool& pool, const Execution& execution, const std::byte* tables = nullptr) {
@@ -46,6 +50,7 @@ class CudaLayer final : public PreparedLayer {
   }
 
   void run(const Product& product, const Execution& execution) const override {
+    refuse_8_bits(is_quantized(product));
     run_chosen(families_.choose(product, hint_, product.kind), product, device_, pool_, execution, tables_.data());
   }
 
@@ -62,6 +67,8 @@ class CudaLayer final : public PreparedLayer {
     const DeviceScope scope(device_, stream_of(execution));
     launch_block_sums(sums, device_pattern(), stream_of(execution));
   }
+
+  void run(const Quantization& /*quantization*/, const Execution& /*execution*/) const override { refuse_8_bits(); }
 
   [[nodiscard]] DevicePattern device_pattern() const { return pattern_.device({.tables = tables_.data()}); }
 
@@ -121,6 +128,7 @@ class CudaBackend final : public Backend {
   }
 
   void run(const DenseLayer& layer, const Product& product, const Execution& execution) const override {
+    refuse_8_bits(is_quantized(product));
     const DenseProduct dense = as_dense_product(layer, product);
     run_chosen(dense_.choose(dense, layer.preferences.kernel_hint, product.kind), dense, device_, pool_, execution);
   }
@@ -191,6 +199,8 @@ class CudaBackend final : public Backend {
     const DeviceScope scope(device_, stream_of(execution));
     launch_activation_gradient(gradient, stream_of(execution));
   }
+
+  void run(const Quantization& /*quantization*/, const Execution& /*execution*/) const override { refuse_8_bits(); }
 
   void run(const BiasGradient& gradient, const Execution& execution) const override {
     const DeviceScope scope(device_, stream_of(execution));

@@ -48,6 +48,15 @@ pub const BSGEMM_I64: i32 = 6;
 /// One byte, which is true unless it is 0.
 pub const BSGEMM_BOOL: i32 = 7;
 
+/// `int8_t`.
+pub const BSGEMM_I8: i32 = 8;
+
+/// OCP's fp8 E4M3: up to 448, with NaN and no infinity.
+pub const BSGEMM_F8_E4M3: i32 = 9;
+
+/// OCP's fp8 E5M2: up to 57,344, with infinities and NaN.
+pub const BSGEMM_F8_E5M2: i32 = 10;
+
 /// Host memory and threads.
 pub const BSGEMM_CPU: i32 = 0;
 
@@ -284,6 +293,11 @@ pub struct bsgemm_options {
     pub gated: i32,
     /// 0.
     pub reserved: i32,
+    /// The fp32 scales of an 8-bit x, dy or a, which needs them; no other type takes them. They broadcast to that
+    /// operand's shape without its last dimension, or with a 1 there: one for each row, or one for all.
+    pub x_scale: *const bsgemm_tensor,
+    /// Likewise for an 8-bit W or b. They broadcast to `[..., N]`, where the leading dimensions are the weights'.
+    pub w_scale: *const bsgemm_tensor,
 }
 
 impl Default for bsgemm_options {
@@ -441,7 +455,7 @@ pub struct bsgemm_layer {
     pub block_rows: i32,
     /// Likewise.
     pub block_cols: i32,
-    /// The weight's type.
+    /// The plan's type, which is the weight's unless that has 8 bits.
     pub dtype: i32,
     /// The weight's storage.
     pub storage: i32,
@@ -459,6 +473,12 @@ pub struct bsgemm_layer {
     pub bias: *const bsgemm_tensor,
     /// Likewise.
     pub gate: *const bsgemm_tensor,
+    /// Likewise; a layer has them if its weight has 8 bits.
+    pub w_scale: *const bsgemm_tensor,
+    /// The weight's type.
+    pub weight_dtype: i32,
+    /// `dtype`, or the 8-bit type that the model quantised each row of x to.
+    pub input_dtype: i32,
 }
 
 impl Default for bsgemm_layer {
@@ -594,7 +614,8 @@ extern "C" {
     ) -> bsgemm_status;
 
     /// c = a b, with a `[..., M, K]` (or `[K]` for one row), b `[..., K, N]` and c `[..., M, N]`. Takes the whole epilogue
-    /// but the gate, and `precision` and `kernel_hint`.
+    /// but the gate, and `precision` and `kernel_hint`. a and b may have 8 bits as in bsgemm_forward(); the call's type is
+    /// then that of the first of a, b and c that does not.
     pub fn bsgemm_gemm(
         a: *const bsgemm_tensor,
         b: *const bsgemm_tensor,
@@ -875,6 +896,25 @@ extern "C" {
         options: *const bsgemm_options,
     ) -> bsgemm_status;
 
+    /// Quantises x `[..., M, K]` with a scale for each row, `[..., M]`, or with `x_scale`.
+    pub fn bsgemm_quantize(
+        x: *const bsgemm_tensor,
+        values: *const bsgemm_tensor,
+        scales: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
+    /// Quantises w, in the plan's storage, with a scale for each output feature, `[..., cols]`, or with `w_scale`. `values`
+    /// gets zeros at absent blocks and past the matrix's edge. Any strides work in the products, but a GPU is fastest if
+    /// each block's columns are contiguous (its last two strides are 1 and block_rows), and the CPU if its rows are.
+    pub fn bsgemm_quantize_weights(
+        plan: *const bsgemm_plan,
+        w: *const bsgemm_tensor,
+        values: *const bsgemm_tensor,
+        scales: *const bsgemm_tensor,
+        options: *const bsgemm_options,
+    ) -> bsgemm_status;
+
     /// Opens a safetensors file, the `.json` index of a sharded one, or a folder that `save_pretrained` wrote, and checks
     /// everything but the weights' values, which stay on the disk. On failure `*checkpoint` is left as it was.
     pub fn bsgemm_checkpoint_open(
@@ -893,7 +933,7 @@ extern "C" {
         count: *mut i64,
     ) -> bsgemm_status;
 
-    /// Describes a layer without reading its values: `weight`, `bias` and `gate` are NULL. Layers are sorted by name.
+    /// Describes a layer without reading its values: its tensors are NULL. Layers are sorted by name.
     pub fn bsgemm_checkpoint_describe_layer(
         checkpoint: *const bsgemm_checkpoint,
         index: i64,
