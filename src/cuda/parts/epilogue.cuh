@@ -19,7 +19,8 @@ __device__ __noinline__ Real activate_out_of_line(Activation activation, Real z,
 
 /// out = alpha * activation(values + bias) + beta * addend, over the values that one thread holds. The callables know
 /// where those belong: `store(false)` writes the pre-activation, and `store(true)` adds the addend and writes the
-/// output. kOneStore is for a `store` too long to have twice in a kernel.
+/// output. kOneStore is for a `store` too long to have twice in a kernel. A kernel that takes 8-bit operands has scaled
+/// the values by then: see scales.cuh.
 template <bool kOneStore = false, typename Real, int kCount, typename Alpha, typename AddBias, typename Store>
 __device__ __forceinline__ void run_epilogue(const Epilogue& epilogue, const View& out, Real (&values)[kCount],
                                              Alpha alpha, AddBias add_bias, Store store) {

@@ -60,7 +60,7 @@ class Family {
   virtual void launch(const Problem& problem, const Choice& choice, const Launch& launch) const = 0;
 };
 
-/// Families in the order of preference. The last accepts every problem.
+/// Families in the order of preference.
 template <typename Problem>
 class Families {
  public:
@@ -75,15 +75,22 @@ class Families {
   }
 
   /// The first family that accepts the problem, starting with those that the hint names for this product.
-  [[nodiscard]] Chosen choose(const Problem& problem, std::string_view hint,
-                              std::optional<ProductKind> product = {}) const {
+  [[nodiscard]] std::optional<Chosen> find(const Problem& problem, std::string_view hint,
+                                           std::optional<ProductKind> product = {}) const {
     std::array<std::pair<size_t, size_t>, kMostFamilies> ranked;
     for (size_t i = 0; i < count_; i++) ranked[i] = {hinted_rank(hint, families_[i].first, product), i};
     for (auto *next = ranked.begin(), *end = next + count_; next != end; next++) {
       std::iter_swap(next, std::min_element(next, end));
       const Family<Problem>* family = families_[next->second].second.get();
-      if (const std::optional<Choice> choice = family->choose(problem)) return {family, *choice};
+      if (const std::optional<Choice> choice = family->choose(problem)) return Chosen{family, *choice};
     }
+    return std::nullopt;
+  }
+
+  /// The same where the last family accepts every problem.
+  [[nodiscard]] Chosen choose(const Problem& problem, std::string_view hint,
+                              std::optional<ProductKind> product = {}) const {
+    if (const std::optional<Chosen> chosen = find(problem, hint, product)) return *chosen;
     fail(BSGEMM_INTERNAL_ERROR, "no CUDA kernel accepts this call");
   }
 

@@ -103,4 +103,22 @@ inline bool is_tileable(const View& view, int64_t rows, int64_t cols) {
          is_tileable_stride(view.block_stride) && std::ranges::all_of(view.batch_strides, is_tileable_stride);
 }
 
+/// Whether the tensor-core kernels can read 8-bit matrices, or blocks, in place: their rows, of `length` elements, are
+/// contiguous, and as_pairs() is tileable.
+inline bool has_tileable_pairs(const View& view, int64_t rows, int64_t length) {
+  const auto is_tileable_in_pairs = [](int64_t stride) { return stride % 2 == 0 && is_tileable_stride(stride / 2); };
+  return is_8_bit(view.dtype) && reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.col_stride == 1 &&
+         length % 2 == 0 && (rows == 1 || view.row_stride != 0) && is_tileable_in_pairs(view.row_stride) &&
+         is_tileable_in_pairs(view.block_stride) && std::ranges::all_of(view.batch_strides, is_tileable_in_pairs);
+}
+
+/// Such a view as a 16-bit one, whose rows are half as long. That is how TMA and ldmatrix see it.
+inline View as_pairs(View view) {
+  view.dtype = DType::kF16;
+  view.row_stride /= 2;
+  view.block_stride /= 2;
+  for (int64_t& stride : view.batch_strides) stride /= 2;
+  return view;
+}
+
 }  // namespace bsgemm::cuda

@@ -18,7 +18,9 @@ __device__ __forceinline__ void prefetch_to_l2(Address address) {
 enum class Reuse : uint8_t { kOnce, kOnceWithNeighbours, kOften };
 
 #define BSGEMM_LOAD(hints)                                                                                             \
-  if constexpr (kWords == 2) {                                                                                         \
+  if constexpr (kWords == 1) {                                                                                         \
+    asm volatile("ld.global" hints ".b32 %0, [%1];" : "=r"(words[0]) : "l"(from) : "memory");                          \
+  } else if constexpr (kWords == 2) {                                                                                  \
     asm volatile("ld.global" hints ".v2.b32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(from) : "memory"); \
   } else {                                                                                                             \
     asm volatile("ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4];"                                                   \
@@ -84,6 +86,14 @@ __device__ __forceinline__ uint16_t load_shared_half(uint32_t address) {
   uint16_t value = 0;
   asm volatile("ld.shared.b16 %0, [%1];" : "=h"(value) : "r"(address) : "memory");
   return value;
+}
+
+/// Leaves `word` as it is unless `wanted`. It takes no branch.
+__device__ __forceinline__ void load_shared_half_if(uint32_t wanted, uint32_t& word, uint32_t address) {
+  asm volatile("{.reg .pred wanted; setp.ne.u32 wanted, %2, 0; @wanted ld.shared.u16 %0, [%1];}"
+               : "+r"(word)
+               : "r"(address), "r"(wanted)
+               : "memory");
 }
 
 __device__ __forceinline__ uint2 load_shared_pair(uint32_t address) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/dtype.h"
 #include "cuda/ptx/sm80/mma.cuh"
 
 namespace bsgemm::cuda::sm90 {
@@ -108,6 +109,46 @@ __device__ __forceinline__ void wgmma(float* acc, const HalfFragment& left, Smem
 #undef BSGEMM_OPERANDS
 }
 
+#define BSGEMM_FP8_WGMMA_OF(types, width, acc, operands, adds, ...)                                             \
+  asm volatile("{.reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" width       \
+               "k32.f32" types " {" acc "}, " operands ", adds, 1, 1;}" : __VA_ARGS__);
+#define BSGEMM_FP8_WGMMA(...)                                           \
+  if constexpr (kLeft == DType::kE4M3 && kRight == DType::kE4M3) {      \
+    BSGEMM_FP8_WGMMA_OF(".e4m3.e4m3", __VA_ARGS__)                      \
+  } else if constexpr (kLeft == DType::kE4M3) {                         \
+    BSGEMM_FP8_WGMMA_OF(".e4m3.e5m2", __VA_ARGS__)                      \
+  } else if constexpr (kRight == DType::kE4M3) {                        \
+    BSGEMM_FP8_WGMMA_OF(".e5m2.e4m3", __VA_ARGS__)                      \
+  } else {                                                              \
+    BSGEMM_FP8_WGMMA_OF(".e5m2.e5m2", __VA_ARGS__)                      \
+  }
+
+/// 64 x kWidth x 32 in fp8. Its operands lie as 16-bit ones do, with two neighbours along the sum for each element.
+/// The sums keep only some 14 bits, so long ones must be added up outside.
+template <int kWidth, DType kLeft, DType kRight>
+__device__ __forceinline__ void wgmma_fp8(float* acc, SmemDescriptor<true> left, SmemDescriptor<true> right,
+                                          bool adds) {
+#define BSGEMM_OPERANDS "l"(left.descriptor()), "l"(right.descriptor()), "r"(uint32_t{adds})
+  if constexpr (kWidth == 64) {
+    BSGEMM_FP8_WGMMA("64", BSGEMM_FIRST_32, "%32, %33", "%34", BSGEMM_SUMS_32(0) : BSGEMM_OPERANDS)
+  } else {
+    static_assert(kWidth == 128);
+    BSGEMM_FP8_WGMMA("128", BSGEMM_FIRST_64, "%64, %65", "%66", BSGEMM_SUMS_64(0) : BSGEMM_OPERANDS)
+  }
+#undef BSGEMM_OPERANDS
+}
+
+template <int kWidth, DType kLeft, DType kRight>
+__device__ __forceinline__ void wgmma_fp8(float* acc, const HalfFragment& left, SmemDescriptor<true> right, bool adds) {
+  static_assert(kWidth == 128);
+#define BSGEMM_OPERANDS \
+  "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right.descriptor()), "r"(uint32_t{adds})
+  BSGEMM_FP8_WGMMA("128", BSGEMM_FIRST_64, "{%64, %65, %66, %67}, %68", "%69", BSGEMM_SUMS_64(0) : BSGEMM_OPERANDS)
+#undef BSGEMM_OPERANDS
+}
+
+#undef BSGEMM_FP8_WGMMA
+#undef BSGEMM_FP8_WGMMA_OF
 #undef BSGEMM_RIGHT
 #undef BSGEMM_WGMMA
 #undef BSGEMM_TYPED_ASM
