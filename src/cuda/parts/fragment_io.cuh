@@ -7,7 +7,7 @@
 #include "cuda/parts/fragment.cuh"
 #include "cuda/runtime/views.h"
 
-namespace bsgemm::cuda::sm90 {
+namespace bsgemm::cuda {
 
 __device__ __forceinline__ int64_t offset_in(const View& view, int32_t entry, const Place& place) {
   return entry * view.batch_strides[0] + place_offset(view, place);
@@ -76,4 +76,4 @@ struct FragmentElements {
   }
 };
 
-}  // namespace bsgemm::cuda::sm90
+}  // namespace bsgemm::cuda

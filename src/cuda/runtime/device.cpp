@@ -8,6 +8,7 @@ namespace bsgemm::cuda {
 namespace {
 
 constexpr int kOldestComputeCapability = 80;
+constexpr int kLeastSharedBytes = 99 * 1024;  ///< That any GPU since then gives a CTA.
 
 struct ContextCalls {
   decltype(cuDeviceGet)* get_device = driver_function<decltype(cuDeviceGet)>("cuDeviceGet");
@@ -26,6 +27,16 @@ const ContextCalls& context_calls() {
 
 }  // namespace
 
+bool acts_as_sm80() {
+  static const bool forced = [] {
+    const char* given = std::getenv("BSGEMM_ARCH");  // NOLINT(concurrency-mt-unsafe)
+    const std::string_view value = given != nullptr ? given : "";
+    if (!value.empty() && value != "80") fail(BSGEMM_INVALID, "BSGEMM_ARCH is \"", value, "\"; expected 80 or nothing");
+    return !value.empty();
+  }();
+  return forced;
+}
+
 Device::Device(int ordinal) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "reading a device's properties");
@@ -34,6 +45,10 @@ Device::Device(int ordinal) {
   gpu_.multiprocessors = properties.multiProcessorCount;
   gpu_.shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
   gpu_.l2_bytes = properties.l2CacheSize;
+  if (acts_as_sm80() && gpu_.compute_capability >= kOldestComputeCapability) {
+    gpu_.compute_capability = kOldestComputeCapability;
+    gpu_.shared_bytes = kLeastSharedBytes;
+  }
   // CUDA's own switch makes the driver ignore machine code, and the kernels for sm_90a have no PTX.
   const char* from_ptx = std::getenv("CUDA_FORCE_PTX_JIT");  // NOLINT(concurrency-mt-unsafe)
   gpu_.runs_sm90a = gpu_.compute_capability == 90 && (from_ptx == nullptr || from_ptx[0] != '1');

@@ -11,6 +11,9 @@
 
 namespace bsgemm::cuda {
 
+/// Whether BSGEMM_ARCH has every GPU run as the least that the library supports. Throws if its value is wrong.
+bool acts_as_sm80();
+
 class Device {
  public:
   /// Creates no context, so that asking about a GPU takes none of its memory.

@@ -3,6 +3,8 @@
 #include <array>
 #include <utility>
 
+#include "cuda/runtime/device.h"
+
 namespace bsgemm::cuda {
 namespace {
 
@@ -24,7 +26,7 @@ LoadedKernel load(const void* entry, size_t shared_bytes) {
     allowed -= static_cast<int>(attributes.sharedSizeBytes);
     check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, allowed), "loading a kernel");
   }
-  return {attributes.ptxVersion >= 90, static_cast<size_t>(allowed), attributes.numRegs};
+  return {attributes.ptxVersion >= 90 && !acts_as_sm80(), static_cast<size_t>(allowed), attributes.numRegs};
 }
 
 }  // namespace

@@ -95,10 +95,11 @@ inline bool tiles_by_column(const View& view, int64_t rows, int64_t cols) {
   return !has_contiguous_lines(cols, view.col_stride, rows, view.row_stride);
 }
 
-/// Whether the tensor-core kernels can read 16-bit rows x cols matrices, or blocks, in place: one stride is 1, and the
-/// base and every other stride are non-negative multiples of 16 bytes, nonzero but for a broadcast batch.
+/// Whether the tensor-core kernels can read rows x cols matrices, or blocks, in place. The base is on 16 bytes, one
+/// stride is 1, and every other is a non-negative multiple of 8, nonzero but for a broadcast batch.
 inline bool is_tileable(const View& view, int64_t rows, int64_t cols) {
-  return is_16_bit_float(view.dtype) && reinterpret_cast<uintptr_t>(view.data) % 16 == 0 &&
+  return (is_16_bit_float(view.dtype) || view.dtype == DType::kF32) &&
+         reinterpret_cast<uintptr_t>(view.data) % 16 == 0 &&
          (!tiles_by_column(view, rows, cols) || has_contiguous_lines(rows, view.row_stride, cols, view.col_stride)) &&
          is_tileable_stride(view.block_stride) && std::ranges::all_of(view.batch_strides, is_tileable_stride);
 }

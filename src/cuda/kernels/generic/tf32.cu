@@ -30,7 +30,9 @@ struct Tf32Policy {
         const uint2 odd = *reinterpret_cast<const uint2*>(a + 16 * i + a_pitch);
 #pragma unroll
         for (int j = 0; j < kCols / 8; j++) {
-          mma_tf32(sums_[i][j], even, odd, cols[j]);
+          float twice[8] = {sums_[i][j].x, sums_[i][j].y, sums_[i][j].z, sums_[i][j].w};
+          mma_16x16<float>(twice, {even.x, even.y, odd.x, odd.y}, {cols[j].x, cols[j].y, 0, 0});
+          sums_[i][j] = {twice[0], twice[1], twice[2], twice[3]};
         }
       }
     }

@@ -5,17 +5,10 @@
 
 #include "cuda/parts/fragment.cuh"
 #include "cuda/parts/static_switch.cuh"
+#include "cuda/ptx/sm80/memory.cuh"
 #include "cuda/ptx/sm90/barrier.cuh"
 
 namespace bsgemm::cuda::sm90 {
-
-/// The dynamic shared memory, as an address in the shared window. Swizzled tiles need its alignment.
-__device__ __forceinline__ uint32_t shared_base() {
-  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
-  extern __shared__ __align__(1024) uint8_t shared_memory[];
-  // Hidden from the compiler, which would otherwise work it out anew, from a slow special register, in every step.
-  return warp_uniform(static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory)));
-}
 
 /// One warp's position in a ring of stages.
 struct Pipeline {

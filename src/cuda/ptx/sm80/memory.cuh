@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "cuda/ptx/sm80/warp.cuh"
+
 namespace bsgemm::cuda {
 
 __device__ __forceinline__ void prefetch_to_l1(const void* address) {
@@ -51,7 +53,7 @@ __device__ __forceinline__ void store_global(const void* to, const uint32_t (&wo
 
 /// Copies `bytes`, and fills the rest of 16 with zeros.
 __device__ __forceinline__ void cp_async_zfill(uint32_t to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
 __device__ __forceinline__ void cp_async_if(bool wanted, uint32_t to, const void* from) {
@@ -66,6 +68,14 @@ __device__ __forceinline__ void cp_async_wait() {
 }
 
 __device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// The dynamic shared memory, as an address in the shared window. Swizzled tiles need its alignment.
+__device__ __forceinline__ uint32_t shared_base() {
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
+  extern __shared__ __align__(1024) uint8_t shared_memory[];
+  // Hidden from the compiler, which would otherwise work it out anew, from a slow special register, in every step.
+  return warp_uniform(static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory)));
+}
 
 template <typename T>
 __device__ __forceinline__ T* shared_pointer(uint32_t address) {

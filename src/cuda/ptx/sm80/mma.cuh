@@ -11,32 +11,29 @@ namespace bsgemm::cuda {
 using HalfFragment = uint32_t[4];
 
 // NOLINTBEGIN(bugprone-branch-clone, readability-non-const-parameter): the linter does not read assembly.
-#define BSGEMM_MMA(types)                                                             \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32" types                          \
+#define BSGEMM_MMA(depth, types)                                                      \
+  asm volatile("mma.sync.aligned.m16n8" depth ".row.col.f32" types                    \
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
                : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[half]), "r"(right[half + 1]))
 
-/// One fragment: left times the transpose of right, whose quarters come rows first.
-template <typename Half>
+/// One fragment: left times the transpose of right, whose quarters come rows first. Those of floats are TF32,
+/// and 8 deep.
+template <typename Element>
 __device__ __forceinline__ void mma_16x16(float* acc, const HalfFragment& left, const HalfFragment& right) {
 #pragma unroll
   for (int half = 0; half < 4; half += 2, acc += 4) {
-    if constexpr (std::is_same_v<Half, __half>) {
-      BSGEMM_MMA(".f16.f16");
+    if constexpr (std::is_same_v<Element, float>) {
+      BSGEMM_MMA("k8", ".tf32.tf32");
+    } else if constexpr (std::is_same_v<Element, __half>) {
+      BSGEMM_MMA("k16", ".f16.f16");
     } else {
-      BSGEMM_MMA(".bf16.bf16");
+      BSGEMM_MMA("k16", ".bf16.bf16");
     }
   }
 }
 
 #undef BSGEMM_MMA
-
-__device__ __forceinline__ void mma_tf32(float4& sum, uint2 even, uint2 odd, uint2 cols) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
-      : "r"(even.x), "r"(even.y), "r"(odd.x), "r"(odd.y), "r"(cols.x), "r"(cols.y));
-}
 
 /// Transposes an 8 x 8 matrix.
 __device__ __forceinline__ uint32_t movmatrix(uint32_t pair) {
