@@ -1,7 +1,8 @@
-// The epilogue of one fragment, an element at a time: the path for any types, strides and edges.
+// Writes fragments from the registers: as whole lines, or for any types, strides and edges an element at a time.
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "cuda/parts/element.cuh"
 #include "cuda/parts/fragment.cuh"
@@ -23,6 +24,57 @@ __device__ __forceinline__ void round_to_type(const FloatFragment& values, DType
     round_fragment<__half>(values, fragment);
   } else {
     round_fragment<__nv_bfloat16>(values, fragment);
+  }
+}
+
+/// Four lanes each hold two neighbours of four vectors. Afterwards, the i-th lane holds all of the i-th vector.
+__device__ __forceinline__ void trade_pairs_in_quad(float (&values)[8]) {
+  uint32_t bits[8];
+  memcpy(bits, values, sizeof(bits));
+#pragma unroll
+  for (int distance = 1; distance <= 2; distance *= 2) {
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      if ((i & 2 * distance) == 0) shuffle_swap(distance, bits[i], bits[i + 2 * distance]);
+    }
+  }
+  memcpy(values, bits, sizeof(bits));
+}
+
+/// Writes fragments that lie side by side. Each store fills whole lines of them: L2 takes lines of 128 bytes twice as
+/// fast as halves. With several fragments, a lane writes to the one numbered lane % (2 * kWidth) / 2, and only to its
+/// first `rows`.
+template <int kWidth>
+__device__ __forceinline__ void store_lines(uint16_t* corner, int64_t stride, HalfFragment (&fragments)[kWidth],
+                                            int rows = kFragmentSide) {
+  const int lane = lane_index();
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    uint32_t words[2 * kWidth];
+#pragma unroll
+    for (int i = 0; i < 2 * kWidth; i++) words[i] = fragments[i / 2][half + i % 2 * 2];
+    // Each round doubles the run of neighbouring elements that a lane, or a group of lanes, holds.
+#pragma unroll
+    for (int distance = 1; distance <= kWidth; distance *= 2) {
+#pragma unroll
+      for (int i = 0; i < 2 * kWidth; i++) {
+        if ((i & distance) == 0) shuffle_swap(distance, words[i], words[i + distance]);
+      }
+    }
+    if constexpr (kWidth == 1) {
+      uint16_t* line = corner + fragment_row(2 * half) * stride;
+      *reinterpret_cast<uint2*>(line + lane % 2 * 8 + lane / 2 % 2 * 4) = {words[0], words[1]};
+    } else {
+      constexpr int kStores = kWidth / 2;
+#pragma unroll
+      for (int i = 0; i < kStores; i++) {
+        const int row = fragment_row(2 * half) / kStores * kStores + i;
+        if (rows < kFragmentSide && row >= rows) continue;
+        uint16_t* line = corner + row * stride;
+        *reinterpret_cast<uint4*>(line + lane % (2 * kWidth) * 8) = {words[4 * i], words[4 * i + 1], words[4 * i + 2],
+                                                                     words[4 * i + 3]};
+      }
+    }
   }
 }
 

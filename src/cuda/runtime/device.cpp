@@ -49,6 +49,7 @@ Device::Device(int ordinal) {
     gpu_.compute_capability = kOldestComputeCapability;
     gpu_.shared_bytes = kLeastSharedBytes;
   }
+  static_cast<schedule::GpuSpec&>(gpu_) = with_own_rates(gpu_);
   // CUDA's own switch makes the driver ignore machine code, and the kernels for sm_90a have no PTX.
   const char* from_ptx = std::getenv("CUDA_FORCE_PTX_JIT");  // NOLINT(concurrency-mt-unsafe)
   gpu_.runs_sm90a = gpu_.compute_capability == 90 && (from_ptx == nullptr || from_ptx[0] != '1');

@@ -20,7 +20,8 @@ CUtensorMapSwizzle swizzle_over(int elements) {
 
 bool can_store_boxes(const View& view, const MatrixExtent& extent, bool by_column) {
   // TMA stores 16 bytes at a time, and would run past the end of a line that stops in between.
-  return is_16_bit_float(view.dtype) && is_tileable(view, extent.rows, extent.cols) && tiles_by_column(view, extent.rows, extent.cols) == by_column &&
+  return is_16_bit_float(view.dtype) && is_tileable(view, extent.rows, extent.cols) &&
+         tiles_by_column(view, extent.rows, extent.cols) == by_column &&
          (by_column ? extent.rows : extent.cols) % (kAlignment / kElementBytes) == 0;
 }
 

@@ -17,11 +17,6 @@ struct TensorMap {
   bool batched;
 };
 
-struct MatrixExtent {
-  int64_t rows, cols;
-  int64_t blocks = 1, entries = 1;
-};
-
 struct BoxExtent {
   /// Along the contiguous dimension: 16, 32 or 64. Along the other: at most 256. A line past the matrix's edge takes
   /// some three times as long to load as one inside it.

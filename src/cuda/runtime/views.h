@@ -11,6 +11,11 @@
 
 namespace bsgemm::cuda {
 
+struct MatrixExtent {
+  int64_t rows, cols;
+  int64_t blocks = 1, entries = 1;
+};
+
 /// Whether neighbours in a column lie closer together in memory than neighbours in a row.
 inline bool is_column_major(const View& view) {
   return view.row_stride != 0 && (view.col_stride == 0 || std::abs(view.row_stride) < std::abs(view.col_stride));

@@ -43,7 +43,7 @@ int64_t count_tiles(const DenseWork& work, const DenseShape& shape) {
 }
 
 double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, const GpuSpec& gpu) {
-  constexpr double kLineBytes = 2 * kBoxSide;
+  constexpr double kLineBytes = 2 * kBoxSide, kWgmmaRate = 2048;
   const int workers = gpu.multiprocessors / shape.ranks;
   const auto rows = static_cast<double>(std::min<int64_t>(int64_t{shape.row_groups} * kBoxSide, work.rows));
   const auto cols = static_cast<double>(std::min<int64_t>(shape.cols, work.cols));
@@ -53,7 +53,9 @@ double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, co
   const double loading =
       std::max({read / (gpu.l2_bytes_per_clock * gpu.gemm.merging),
                 (rows + cols) * kLineBytes / gpu.multiprocessor_bytes_per_clock, gpu.gemm.least_step_clocks});
-  return total_clocks(work, shape, parts, overlapped(2.0 * shape.row_groups * shape.cols, loading), workers, gpu);
+  const double rate = shape.mma_share > 0 ? shape.mma_share * gpu.mma_multiply_adds_per_clock : kWgmmaRate;
+  const double multiplying = shape.row_groups * kBoxSide * kBoxSide * shape.cols / rate;
+  return total_clocks(work, shape, parts, overlapped(multiplying, loading), workers, gpu);
 }
 
 DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, const GpuSpec& gpu) {

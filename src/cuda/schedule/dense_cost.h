@@ -12,9 +12,10 @@ namespace bsgemm::schedule {
 inline constexpr int kBoxSide = 64;
 
 struct DenseShape {
-  int row_groups = 1;  ///< Warpgroups in a CTA: 1 or 2.
-  int cols = 64;       ///< 64, 128 or 256.
-  int ranks = 1;       ///< CTAs, one above the other, that share their loads of the right operand: 1 or 2.
+  int row_groups = 1;    ///< Of 64 rows, in a CTA.
+  int cols = 64;         ///< 64, 128 or 256.
+  int ranks = 1;         ///< CTAs, one above the other, that share their loads of the right operand: 1 or 2.
+  double mma_share = 0;  ///< Of mma.sync's rate, that the main loop reaches. 0 for wgmma.
 
   [[nodiscard]] int rows() const { return ranks * row_groups * kBoxSide; }
 };

@@ -78,6 +78,7 @@ struct GpuSpec {
   double l2_bytes_per_clock = 5250;  ///< With the requests that it merges in a sparse product; 4,000 without any.
   double multiprocessor_bytes_per_clock = 90;  ///< What one can take in.
   double pair_share = 1.1;  ///< What a byte that goes to both CTAs of a pair costs L2, in bytes that go to one.
+  double mma_multiply_adds_per_clock = 1300;  ///< Of a multiprocessor, in 16 bits by mma.sync. wgmma does 2,048.
   SpmmCosts spmm;
   SddmmCosts sddmm;
   GemmCosts gemm;
@@ -87,6 +88,21 @@ struct GpuSpec {
 };
 
 inline constexpr GpuSpec kH100;
+
+/// Replaces Hopper's measured rates with estimates for another architecture, from its data sheets. The cards with HBM
+/// have twice the tensor cores and links to L2 of the others, for each multiprocessor, and three times the memory's.
+constexpr GpuSpec with_own_rates(GpuSpec gpu) {
+  if (gpu.compute_capability == 90) return gpu;
+  const bool has_hbm = gpu.compute_capability == 80 || gpu.compute_capability / 10 == 10;
+  gpu.mma_multiply_adds_per_clock = has_hbm ? 1024 : 512;
+  gpu.l2_bytes_per_clock = (has_hbm ? 40 : 20) * gpu.multiprocessors;
+  gpu.memory_bytes_per_clock = (has_hbm ? 12 : 4) * gpu.multiprocessors;
+  gpu.multiprocessor_bytes_per_clock = 64;
+  gpu.sddmm.tile16_clocks = std::max(gpu.sddmm.tile16_clocks, 16 * 16 * 16 / gpu.mma_multiply_adds_per_clock);
+  gpu.sddmm.tile32_clocks = 16 * 32 * 32 / gpu.mma_multiply_adds_per_clock;
+  gpu.sddmm.merged_bytes_per_clock *= gpu.l2_bytes_per_clock / kH100.l2_bytes_per_clock;
+  return gpu;
+}
 
 /// The time of two activities that run side by side: the longer, and a little more when they are close.
 inline double overlapped(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }

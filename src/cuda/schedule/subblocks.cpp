@@ -13,7 +13,7 @@ int subblock_side(const Geometry& geometry) {
   return 0;
 }
 
-SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding) {
+SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding, int largest) {
   Geometry geometry = pattern.geometry();
   if (padding == Padding::kKept) {
     geometry.rows = round_up(geometry.rows, geometry.block_rows);
@@ -22,7 +22,7 @@ SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding paddi
   const bool columns = axis == Axis::kColumns;
   const Lines& blocks = columns ? pattern.by_col() : pattern.by_row();
   SubblockGrid grid;
-  grid.side = subblock_side(geometry);
+  grid.side = std::min(subblock_side(geometry), largest);
   grid.crosses = static_cast<int32_t>(ceil_div(columns ? geometry.rows : geometry.cols, grid.side));
   const auto count = static_cast<int32_t>(ceil_div(columns ? geometry.cols : geometry.rows, grid.side));
   const int lines_per_block = (columns ? geometry.block_cols : geometry.block_rows) / grid.side;

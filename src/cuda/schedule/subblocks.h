@@ -23,7 +23,7 @@ struct SubblockGrid {
   Lines lines;          ///< An entry's `cross` counts subblocks, and its `block` is the block that holds the subblock.
 };
 
-/// One line for each column of subblocks, or for each row.
-SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding);
+/// One line for each column of subblocks, or for each row. Their side is at most `largest`.
+SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding, int largest = 64);
 
 }  // namespace bsgemm::schedule

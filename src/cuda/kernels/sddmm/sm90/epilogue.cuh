@@ -127,39 +127,6 @@ class SddmmEpilogue {
     }
   }
 
-  /// Writes fragments that lie side by side. Each store fills whole lines of them: L2 takes lines of 128 bytes twice as
-  /// fast as halves.
-  template <int kWidth>
-  __device__ static void store_lines(uint16_t* corner, int64_t stride, HalfFragment (&fragments)[kWidth]) {
-    const int lane = lane_index();
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      uint32_t words[2 * kWidth];
-#pragma unroll
-      for (int i = 0; i < 2 * kWidth; i++) words[i] = fragments[i / 2][half + i % 2 * 2];
-      // Each round doubles the run of neighbouring elements that a lane, or a group of lanes, holds.
-#pragma unroll
-      for (int distance = 1; distance <= kWidth; distance *= 2) {
-#pragma unroll
-        for (int i = 0; i < 2 * kWidth; i++) {
-          if ((i & distance) == 0) shuffle_swap(distance, words[i], words[i + distance]);
-        }
-      }
-      if constexpr (kWidth == 1) {
-        uint16_t* line = corner + fragment_row(2 * half) * stride;
-        *reinterpret_cast<uint2*>(line + lane % 2 * 8 + lane / 2 % 2 * 4) = {words[0], words[1]};
-      } else {
-        constexpr int kStores = kWidth / 2;
-#pragma unroll
-        for (int i = 0; i < kStores; i++) {
-          uint16_t* line = corner + (fragment_row(2 * half) / kStores * kStores + i) * stride;
-          *reinterpret_cast<uint4*>(line + lane % (2 * kWidth) * 8) = {words[4 * i], words[4 * i + 1], words[4 * i + 2],
-                                                                       words[4 * i + 3]};
-        }
-      }
-    }
-  }
-
   /// An addend has the output's type and strides here.
   __device__ void store_floats(int64_t corner, FloatFragment& values) const {
     const auto offset = [&](int i) { return corner + fragment_row(i) * target_.out.row_stride + fragment_col(i); };

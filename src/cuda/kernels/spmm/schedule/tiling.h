@@ -58,6 +58,7 @@ struct SpmmCost {
   double row_tile_memory_bytes = 0;     ///< Of the activations and the output, likewise.
   double weight_bytes = 0;
   double slowdown = 1;
+  int32_t stages = kStepsInFlight;
 
   [[nodiscard]] int32_t col_tiles() const { return static_cast<int32_t>(col_tile_clocks.size()); }
   [[nodiscard]] double clocks(int64_t row_tiles, const GpuSpec& gpu) const;

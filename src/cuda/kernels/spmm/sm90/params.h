@@ -3,30 +3,17 @@
 
 #include <cstdint>
 
+#include "cuda/kernels/spmm/reduce.h"
 #include "cuda/kernels/spmm/schedule/tables.h"
 #include "cuda/kernels/spmm/schedule/tile_scheduler.h"
 #include "cuda/runtime/family.h"
 #include "cuda/runtime/tensor_map.h"
-
-namespace bsgemm::cuda {
-struct PartialSums;
-}
 
 namespace bsgemm::cuda::sm90 {
 
 /// A result, and a column-major chunk, is cut into boxes of 64 rows, the longest line that can be swizzled.
 inline constexpr int kHalfRows = schedule::kStripRows / 2;
 inline constexpr int kHalfBytes = schedule::kChunkBytes / 2;
-
-/// Where splits leave their sums: for each batch entry and each 16 rows, a fragment for each partial.
-struct SplitPartials {
-  PartialSums* first;
-  int32_t row_fragments, partials;
-
-  [[nodiscard]] BSGEMM_PORTABLE int64_t index(int64_t entry, int32_t row_fragment, int32_t partial) const {
-    return (entry * row_fragments + row_fragment) * partials + partial;
-  }
-};
 
 /// W is seen here as the product uses it: its rows are summed over, so backward_input has it transposed.
 struct SpmmParams {
@@ -66,23 +53,10 @@ struct SpmmParams {
   schedule::TileScheduler scheduler;
 };
 
-struct SpmmSplits {
-  SplitPartials partials;
-  /// The parts of the output's i-th slice are the partials from first_partials[i] to the next one's.
-  const int32_t* first_partials;
-  int32_t most_parts;
-  int32_t entries, rows, features;
-  bool only_rounds;  ///< Whether the epilogue does nothing.
-  View out;
-  Epilogue epilogue;
-};
-
 /// Once for each device, with that device current.
 void prepare_spmm_kernel(int side);
-void prepare_spmm_reduce();
 
 /// `side` is that of the subblocks: 16, 32 or 64.
 void launch_spmm_kernel(int side, const SpmmParams& params, cudaStream_t stream);
-void launch_spmm_reduce(const SpmmSplits& sums, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda::sm90

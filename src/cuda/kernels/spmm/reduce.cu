@@ -1,10 +1,9 @@
-// Adds up the partial sums of the SpMM kernel's splits, and runs the epilogue.
-#include "cuda/kernels/spmm/sm90/params.h"
+#include "cuda/kernels/spmm/reduce.h"
 #include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/fragment_io.cuh"
 #include "cuda/parts/split_k.cuh"
 
-namespace bsgemm::cuda::sm90 {
+namespace bsgemm::cuda {
 namespace {
 
 /// A fragment's rows are the output's features. Each lane gets the whole column of the quarter that held its value
@@ -21,6 +20,14 @@ __device__ Vector<float> transpose_to_vector(const FloatFragment& values) {
   }
   Vector<float> vector;
   memcpy(vector.at, bits, sizeof(bits));
+  return vector;
+}
+
+/// Each lane gets the whole row of the quarter numbered lane % 4.
+__device__ Vector<float> to_vector(const FloatFragment& values) {
+  Vector<float> vector;
+  memcpy(vector.at, values, sizeof(values));
+  trade_pairs_in_quad(vector.at);
   return vector;
 }
 
@@ -41,14 +48,16 @@ struct SliceSum {
     const int own = lane_index() / 4;
     count = feature < sums.features ? __ldg(partials + 1) - first_partial : 0;
     first = sums.partials.first + sums.partials.index(entry(), static_cast<int32_t>(blockIdx.y), first_partial);
-    place = {0, int64_t{blockIdx.y} * kFragmentSide + fragment_col(own), feature + fragment_row(own) - own};
+    const int row = sums.transposed ? fragment_col(own) : fragment_row(lane_index() % 2 * 2);
+    const int col = sums.transposed ? fragment_row(own) - own : lane_index() / 2 % 2 * 8;
+    place = {0, int64_t{blockIdx.y} * kFragmentSide + row, feature + col};
     part = {0, place.row < sums.rows ? clipped(place.col, kVectorLength, sums.features) : 0};
     out_offset = offset_in(sums.out, entry(), place);
   }
   __device__ static int32_t entry() { return static_cast<int32_t>(blockIdx.z); }
 
   __device__ void write(const SpmmSplits& sums, const FloatFragment& values) const {
-    const Vector<float> vector = transpose_to_vector(values);
+    const Vector<float> vector = sums.transposed ? transpose_to_vector(values) : to_vector(values);
     if (part.last == 0) return;
     if (sums.only_rounds) {
       store_vector(sums.out, out_offset, part, vector);
@@ -69,4 +78,4 @@ void launch_spmm_reduce(const SpmmSplits& sums, cudaStream_t stream) {
                           schedule::adding_warps(sums.most_parts), stream);
 }
 
-}  // namespace bsgemm::cuda::sm90
+}  // namespace bsgemm::cuda
