@@ -6,6 +6,7 @@
 #include "api/call_info.h"
 #include "api/devices.h"
 #include "api/guard.h"
+#include "api/scales.h"
 
 using namespace bsgemm;
 using namespace bsgemm::api;
@@ -65,6 +66,12 @@ class PlanlessCall {
     return row_view(operand);
   }
 
+  /// Of weights `w` with `cols` output features, or null if they need none.
+  View scales_of(const Operand& w, int64_t cols, const char* name, const bsgemm_tensor* given) {
+    if (!has_scales(w, given, name)) return {};
+    return matrix_view(as_column_scales(call_.input(name, given, DType::kF32), cols, w.shape.leading(2)));
+  }
+
   /// Returns the columns of the activation of a pre-activation that has `cols`.
   [[nodiscard]] int64_t activated_cols(const Operand& w, int64_t cols) const {
     if (call_.options().gated == 0) return cols;
@@ -93,6 +100,7 @@ class GroupedCall : public PlanlessCall {
         grouped_{.product = {.kind = kind, .storage = Storage::kDense}, .gated = call().options().gated != 0} {
     const Operand& a = input(first_name(kind), arguments.a, kFloatTypes, 2, "[rows, features]");
     const Operand& ends = input("ends", arguments.ends, kIntegerTypes, 1, "[groups]");
+    product().dtype = a.dtype;
     product().a = matrix_view(a);
     product().rows = grouped_.source_rows = a.shape[1];
     product().batch = {.ndim = 1, .shape = {ends.shape[0]}};
@@ -124,17 +132,19 @@ class GroupedCall : public PlanlessCall {
             .bias = forward,
             .preferences = true,
             .gather = true,
-            .gated = forward};
+            .gated = forward,
+            .w_scale = forward};
   }
 
   Product& product() { return grouped_.product; }
 
   void read_multiplication(const Operand& a, const GroupedArguments& arguments) {
     const bool forward = product().kind == ProductKind::kForward;
-    const Operand& w = input("w", arguments.b, a.dtype, 3, "[groups, K, N]");
+    const Operand& w = input("w", arguments.b, forward ? input_types(a.dtype) : a.dtype, 3, "[groups, K, N]");
     grouped_.inner = forward ? a.shape[0] : w.shape[1];
     grouped_.cols = forward ? w.shape[0] : a.shape[0];
     product().b = matrix_view(w, weight_shape());
+    product().w_scale = scales_of(w, grouped_.cols, "options.w_scale", call().options().w_scale);
     const int64_t cols = forward ? activated_cols(w, grouped_.cols) : grouped_.inner;
     product().out =
         matrix_view(call().output(forward ? "y" : "dx", arguments.out, output_types(a.dtype)), rows_of(cols));
@@ -185,8 +195,9 @@ class ExpertsCall : public PlanlessCall {
   ExpertsCall(Pass pass, const LayerInputs& inputs)
       : PlanlessCall(dereference(inputs.x, "x").device, "x.device", inputs.options, takes(pass)) {
     const Operand& x = input("x", inputs.x, kFloatTypes, 2, "[tokens, features]");
-    const Operand& up = input("up", inputs.up, x.dtype, 3, "[experts, hidden features, features]");
-    const Operand& down = call().input("down", inputs.down, x.dtype);
+    const TypeSet weight_types = pass == Pass::kForward ? input_types(x.dtype) : x.dtype;
+    const Operand& up = input("up", inputs.up, weight_types, 3, "[experts, hidden features, features]");
+    const Operand& down = call().input("down", inputs.down, weight_types);
     const Operand& choice = input("choice", inputs.choice, kIntegerTypes, 2, "[tokens, top]");
     layer_ = {.tokens = x.shape[1],
               .top = choice.shape[0],
@@ -199,6 +210,8 @@ class ExpertsCall : public PlanlessCall {
               .gated = call().options().gated != 0};
     layer_.up = experts_view(up, up_shape());
     layer_.down = experts_view(down, down_shape());
+    layer_.up_scale = scales_of(up, layer_.up_cols(), "options.up_scale", call().options().up_scale);
+    layer_.down_scale = scales_of(down, layer_.width, "options.down_scale", call().options().down_scale);
     check_shape(choice, choice_shape());
     if (layer_.rows() > kMaxExtent) {
       fail(BSGEMM_INVALID, "choice.shape is ", choice.shape, "; expected fewer than 2^31 choices");

@@ -35,13 +35,13 @@ struct Integers {
 /// elements, and any other extent may be 0.
 struct GroupedProduct {
   /// `rows` counts the rows of all groups, and those past the last. The batch has one dimension, the groups, along
-  /// which only w or dw, and the options shaped by group, move: the bias, the scale, and dw's addend.
+  /// which only w or dw, and the options shaped by group, move: the bias, w_scale, and dw's addend. Only a
+  /// forward product's w may have 8 bits.
   Product product;
   int64_t inner = 0, cols = 0;  ///< K and N of w or dw, whichever the product.
   Integers ends;                ///< [groups].
   Integers gather;          ///< Optional, [rows]: which row of `product.a` each row is. Others than those are zeros.
   int64_t source_rows = 0;  ///< Of `product.a`.
-  View w_scale;             ///< [groups, N] in fp32, if w has 8 bits: it multiplies the product, before the bias.
   /// Forward only: the output has N / 2 columns, activation(z[j]) * z[N / 2 + j]. The pre-activation z has all N.
   bool gated = false;
   /// Rows past the last group have zeros for z. If this is false nobody reads them, so they need not be written.
@@ -64,7 +64,7 @@ struct Experts {
   /// As each expert's K x N matrix, d x up_cols() and f x d, which is the transpose of what the caller wrote. The
   /// experts lie along `batch_strides[0]`.
   View up, down;
-  View up_scale, down_scale;  ///< As GroupedProduct::w_scale.
+  View up_scale, down_scale;  ///< As Product::w_scale.
   Integers choice;            ///< [tokens, top].
   View weights;               ///< [tokens, top], of x's type or of the sums'.
   View preactivation;         ///< [rows(), up_cols()] of x's type, in sorted order. Optional in the forward pass.

@@ -59,7 +59,8 @@ class Products {
                         .batch = {.ndim = 1, .shape = {layer_.experts}},
                         .a = a,
                         .b = b,
-                        .out = out},
+                        .out = out,
+                        .dtype = layer_.x.dtype},
             .inner = inner,
             .cols = cols,
             .ends = {routing_.ends},
@@ -95,13 +96,13 @@ ExpertsSteps steps_of(const Experts& layer, std::byte* memory) {
     steps.up = products.of_tokens(ProductKind::kForward, layer.x, layer.up, hidden, layer.width, layer.up_cols());
     steps.up->product.epilogue = {
         .slope = layer.slope, .activation = layer.activation, .preactivation = layer.preactivation};
-    steps.up->w_scale = layer.up_scale;
+    steps.up->product.w_scale = layer.up_scale;
     steps.up->gated = layer.gated;
     steps.up->fills_rest = layer.preactivation.data != nullptr;
   }
   if (layer.rows() > 0 && layer.width > 0) {
     steps.down = products.of_rows(ProductKind::kForward, hidden, layer.down, results, layer.inner, layer.width);
-    steps.down->w_scale = layer.down_scale;
+    steps.down->product.w_scale = layer.down_scale;
   }
   if (layer.y.data != nullptr) {
     steps.y = {layer.tokens, layer.top, layer.width, steps.routing.row_of_slot, results, layer.y, layer.weights};

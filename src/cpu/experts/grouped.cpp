@@ -88,7 +88,9 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
 
   [[nodiscard]] Destination destination_of(const Item& item, int64_t col) const {
     if (item.group < grouped_.groups()) {
-      return Destination::of(product_.out, product_.epilogue, product_.batch, item.group).at(item.row, col);
+      Destination own = Destination::of(product_, item.group);
+      own.bias = Tile::of(product_.epilogue.bias, product_.batch, item.group);
+      return own.at(item.row, col);
     }
     const Destination any = Destination::of(product_.out, product_.epilogue).at(item.row, col);
     return {.out = any.out, .addend = any.addend, .preactivation = any.preactivation};
