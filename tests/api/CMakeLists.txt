@@ -17,6 +17,7 @@ endif()
 target_compile_options(bsgemm_api_harness PRIVATE -O2)
 # The references share nothing between threads, and under ThreadSanitizer would take minutes at a GPU's sizes.
 set_source_files_properties(harness/reference.cpp harness/chain_reference.cpp harness/attention_reference.cpp
+                            harness/bounded.cpp
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=thread")
 
 add_library(bsgemm_api_testing STATIC testing.cpp)

@@ -5,6 +5,8 @@
 
 #include "allocation/failing_new.h"
 #include "allocation/outcome.h"
+#include "harness/experts_trial.h"
+#include "harness/grouped_trial.h"
 #include "harness/layer_trial.h"
 #include "harness/refusal.h"
 #include "testing.h"
@@ -86,6 +88,17 @@ BACKEND_TEST("a chain runs whole or not at all", "[allocation]") {
   for (uint64_t seed = 1; seed <= 12; seed++) cases.push_back(random_chain_case(seed));
   for (const ChainCase& test : cases) {
     ChainTrial trial(device, test);
+    check_call(trial);
+  }
+}
+
+BACKEND_TEST("grouped products and experts run whole or not at all", "[allocation]") {
+  for (const GroupedCase& test : for_each_grouped_product({{.sizes = {3, 20}, .source_rows = 9}})) {
+    GroupedTrial trial(device, test);
+    check_call(trial);
+  }
+  for (const ExpertsCase& test : for_each_pass({{.tokens = 9}})) {
+    ExpertsTrial trial(device, test);
     check_call(trial);
   }
 }

@@ -15,6 +15,11 @@ Signature signature_of(int32_t function) {
       {"block_norms", "w", nullptr, "norms"},
       {"gemm", "a", "b", "c", false},
       {"chain", "a", "b", "e", false},
+      {"grouped_forward", "x", "w", "y", false},
+      {"grouped_backward_input", "dy", "w", "dx", false},
+      {"grouped_backward_weights", "x", "dy", "dw", false},
+      {"experts", "x", "up", "y", false},
+      {"experts_backward", "x", "up", "dx", false},
   };
   return kSignatures[function - kForward];
 }
@@ -53,6 +58,17 @@ bsgemm_status Call::run_with(const bsgemm_options* given) const {
       return bsgemm_gemm(a, b, out, given);
     case kChain:
       return bsgemm_chain(plan, a, b, c, out, given);
+    case kGroupedForward:
+      return bsgemm_grouped_forward(a, b, c, out, given);
+    case kGroupedBackwardInput:
+      return bsgemm_grouped_backward_input(a, b, c, out, given);
+    case kGroupedBackwardWeights:
+      return bsgemm_grouped_backward_weights(a, b, c, out, given);
+    case kExperts:
+      return bsgemm_experts(a, b, c, layer.choice, layer.weights, out, given);
+    case kExpertsBackward:
+      return bsgemm_experts_backward(layer.dy, a, b, c, layer.choice, layer.weights, layer.preactivation, out,
+                                     layer.dup, layer.ddown, layer.dweights, given);
     default:
       return bsgemm_block_norms(plan, a, out, given);
   }
@@ -62,6 +78,14 @@ bsgemm_status Call::query_with(const bsgemm_options* given, bsgemm_call_info& in
   info.size = sizeof info;
   if (function == kGemm) return bsgemm_query_gemm(a, b, out, given, &info);
   if (function == kChain) return bsgemm_query_chain(plan, a, b, c, out, given, &info);
+  if (function == kExperts) return bsgemm_query_experts(a, b, c, layer.choice, layer.weights, out, given, &info);
+  if (function == kExpertsBackward) {
+    return bsgemm_query_experts_backward(layer.dy, a, b, c, layer.choice, layer.weights, layer.preactivation, out,
+                                         layer.dup, layer.ddown, layer.dweights, given, &info);
+  }
+  if (function >= kGroupedForward) {
+    return bsgemm_query_grouped(function - kGroupedForward + kForward, a, b, c, out, given, &info);
+  }
   return bsgemm_query_product(function, plan, a, b, out, given, &info);
 }
 

@@ -18,6 +18,11 @@ inline constexpr int32_t kBackwardGate = 8;
 inline constexpr int32_t kBlockNorms = 9;
 inline constexpr int32_t kGemm = 10;
 inline constexpr int32_t kChain = 11;
+inline constexpr int32_t kGroupedForward = 12;
+inline constexpr int32_t kGroupedBackwardInput = 13;
+inline constexpr int32_t kGroupedBackwardWeights = 14;
+inline constexpr int32_t kExperts = 15;
+inline constexpr int32_t kExpertsBackward = 16;
 
 inline constexpr int32_t kProducts[] = {kForward, kBackwardInput, kBackwardWeights};
 inline constexpr int32_t kStorages[] = {BSGEMM_STORAGE_PACKED, BSGEMM_STORAGE_DENSE};
@@ -31,13 +36,20 @@ struct Signature {
 Signature signature_of(int32_t function);
 bsgemm_options default_options();
 
+/// Those of the layer of experts that a Call has no other place for.
+struct ExpertsArguments {
+  const bsgemm_tensor *choice = nullptr, *weights = nullptr, *preactivation = nullptr;
+  const bsgemm_tensor *dy = nullptr, *dup = nullptr, *ddown = nullptr, *dweights = nullptr;
+};
+
 struct Call {
   int32_t function = kForward;
   const bsgemm_plan* plan = nullptr;  ///< The chain's mask, too.
   const bsgemm_tensor* a = nullptr;
   const bsgemm_tensor* b = nullptr;
   const bsgemm_tensor* out = nullptr;
-  const bsgemm_tensor* c = nullptr;  ///< The chain's third input.
+  const bsgemm_tensor* c = nullptr;  ///< The chain's third input, the groups' ends, or the experts' `down`.
+  ExpertsArguments layer;
   bsgemm_options options = default_options();
 
   /// Whether it has a query and takes a workspace.

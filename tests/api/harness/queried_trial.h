@@ -1,4 +1,4 @@
-// A trial of a function that has a query and takes a workspace: the three products, gemm or the chain.
+// A trial of a function that has a query and takes a workspace: the products, the chain or the experts.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@ bool is_kernel(const std::string& reported, const std::string& name);
 
 class QueriedTrial : public Trial {
  public:
-  /// `test` is a ProductCase or a ChainCase, which name these fields alike.
+  /// `test` is a ProductCase, a ChainCase or a RoutedCase, which name these fields alike.
   template <typename Case>
   QueriedTrial(int32_t device, const Case& test)
       : Trial(device, test.data, test.seed),
