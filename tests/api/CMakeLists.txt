@@ -65,7 +65,7 @@ if(BSGEMM_X86)
   list(APPEND lesser_sets avx2)
 endif()
 foreach(set ${lesser_sets})
-  bsgemm_add_api_test(api_cpu_${set} bsgemm_api_tests "[cpu][shapes],[cpu][epilogue],[cpu][precision]")
+  bsgemm_add_api_test(api_cpu_${set} bsgemm_api_tests "[cpu][shapes],[cpu][epilogue],[cpu][precision],[cpu][quantized]")
   set_tests_properties(api_cpu_${set} PROPERTIES ENVIRONMENT BSGEMM_KERNEL=cpu:${set})
 endforeach()
 # Each needs a fresh process: for the capture to be the library's first call, and for its pool to be empty.

@@ -54,7 +54,7 @@ class TensorCorrupter {
       argument_.slot(bad.call) = nullptr;
       (*visit_)(bad);
     }
-    for (const int32_t dtype : {0, 8, -1}) offer("unknown dtype", [&](T& t) { t.dtype = dtype; });
+    for (const int32_t dtype : {0, 11, -1}) offer("unknown dtype", [&](T& t) { t.dtype = dtype; });
     for (const int32_t dtype : {BSGEMM_I32, BSGEMM_I64, BSGEMM_BOOL})
       offer("dtype of a pattern", [&](T& t) { t.dtype = dtype; });
     for (const int32_t device : {-1, 999}) offer("unknown device", [&](T& t) { t.device = device; });

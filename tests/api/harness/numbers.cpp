@@ -1,5 +1,6 @@
 #include "harness/numbers.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -36,6 +37,32 @@ uint16_t to_bfloat(float value) {
   return static_cast<uint16_t>(std::isnan(value) ? 0x7FC0U : shift_to_nearest_even(std::bit_cast<uint32_t>(value), 16));
 }
 
+struct Fp8Format {
+  int mantissa_bits, least_exponent;
+
+  explicit Fp8Format(int32_t dtype)
+      : mantissa_bits(dtype == BSGEMM_F8_E4M3 ? 3 : 2), least_exponent(dtype == BSGEMM_F8_E4M3 ? -6 : -14) {}
+};
+
+uint8_t to_fp8(int32_t dtype, double value) {
+  if (std::isnan(value)) return 0x7F;
+  const auto [mantissa_bits, least_exponent] = Fp8Format(dtype);
+  const double size = std::min(std::abs(value), largest_value(dtype));
+  const int exponent = std::max(std::ilogb(size), least_exponent);
+  const auto units = std::lrint(std::ldexp(size, mantissa_bits - exponent));
+  return static_cast<uint8_t>(((exponent - least_exponent) << mantissa_bits) + units +
+                              (std::signbit(value) ? 0x80 : 0));
+}
+
+double from_fp8(int32_t dtype, int byte) {
+  const auto [mantissa_bits, least_exponent] = Fp8Format(dtype);
+  const int code = byte % 0x80;
+  const int steps = std::max((code >> mantissa_bits) - 1, 0);
+  double size = std::ldexp(code - (steps << mantissa_bits), least_exponent + steps - mantissa_bits);
+  if (size > largest_value(dtype)) size = code == 0x7C ? kInfinity : kNan;
+  return byte == code ? size : -size;
+}
+
 template <typename T>
 void write(T value, std::byte* element) {
   std::memcpy(element, &value, sizeof value);
@@ -51,13 +78,18 @@ T read(const std::byte* element) {
 }  // namespace
 
 const char* type_name(int32_t dtype) {
-  constexpr const char* kNames[] = {"f16", "bf16", "f32", "f64", "i32", "i64", "bool"};
+  constexpr const char* kNames[] = {"f16", "bf16", "f32", "f64", "i32", "i64", "bool", "i8", "e4m3", "e5m2"};
   return kNames[dtype - BSGEMM_F16];
 }
 
 double unit_roundoff(int32_t dtype) {
   constexpr double kRoundoffs[] = {0x1p-11, 0x1p-8, 0x1p-24, 0x1p-53};
   return kRoundoffs[dtype - BSGEMM_F16];
+}
+
+double largest_value(int32_t dtype) {
+  constexpr double kLargest[] = {127, 448, 57344};
+  return kLargest[dtype - BSGEMM_I8];
 }
 
 void store(int32_t dtype, double value, std::byte* element) {
@@ -81,6 +113,13 @@ void store(int32_t dtype, double value, std::byte* element) {
     case BSGEMM_BOOL:
       write(static_cast<int8_t>(value), element);
       break;
+    case BSGEMM_I8:
+      write(static_cast<int8_t>(std::isnan(value) ? -128 : std::lrint(std::clamp(value, -128.0, 127.0))), element);
+      break;
+    case BSGEMM_F8_E4M3:
+    case BSGEMM_F8_E5M2:
+      write(to_fp8(dtype, value), element);
+      break;
     default:
       write(value, element);
   }
@@ -99,7 +138,11 @@ double load(int32_t dtype, const std::byte* element) {
     case BSGEMM_I64:
       return static_cast<double>(read<int64_t>(element));
     case BSGEMM_BOOL:
+    case BSGEMM_I8:
       return read<int8_t>(element);
+    case BSGEMM_F8_E4M3:
+    case BSGEMM_F8_E5M2:
+      return from_fp8(dtype, read<uint8_t>(element));
     default:
       return read<double>(element);
   }

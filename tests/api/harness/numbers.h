@@ -17,12 +17,15 @@ inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr int32_t kAllTypes[] = {BSGEMM_F16, BSGEMM_BF16, BSGEMM_F32, BSGEMM_F64};
 inline constexpr int32_t k16BitTypes[] = {BSGEMM_F16, BSGEMM_BF16};
+inline constexpr int32_t k8BitTypes[] = {BSGEMM_I8, BSGEMM_F8_E4M3, BSGEMM_F8_E5M2};
 
+constexpr bool is_fp8(int32_t dtype) { return dtype == BSGEMM_F8_E4M3 || dtype == BSGEMM_F8_E5M2; }
+constexpr bool is_8_bit(int32_t dtype) { return dtype == BSGEMM_I8 || is_fp8(dtype); }
 constexpr bool is_16_bit(int32_t dtype) { return dtype == BSGEMM_F16 || dtype == BSGEMM_BF16; }
 /// The type that a call on `dtype` computes in, which its gate and scalars have too.
 constexpr int32_t compute_type(int32_t dtype) { return dtype == BSGEMM_F64 ? BSGEMM_F64 : BSGEMM_F32; }
 constexpr int64_t size_of(int32_t dtype) {
-  if (dtype == BSGEMM_BOOL) return 1;
+  if (dtype == BSGEMM_BOOL || is_8_bit(dtype)) return 1;
   if (is_16_bit(dtype)) return 2;
   return dtype == BSGEMM_F32 || dtype == BSGEMM_I32 ? 4 : 8;
 }
@@ -31,7 +34,10 @@ constexpr int64_t ceil_div(int64_t count, int64_t divisor) { return (count + div
 const char* type_name(int32_t dtype);
 /// The largest relative error of rounding to the nearest normal number.
 double unit_roundoff(int32_t dtype);
+/// Of an 8-bit type.
+double largest_value(int32_t dtype);
 
+/// The 8-bit types saturate, and in int8 a NaN becomes -128.
 void store(int32_t dtype, double value, std::byte* element);
 double load(int32_t dtype, const std::byte* element);
 double round_to(int32_t dtype, double value);

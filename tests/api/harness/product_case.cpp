@@ -149,4 +149,16 @@ ProductCase random_dense_case(uint64_t seed) {
   return test;
 }
 
+ProductCase random_8_bit_case(uint64_t seed) {
+  ProductCase test = seed % 3 == 0 ? random_dense_case(seed) : random_case(seed);
+  Random random(~seed);
+  if (test.product == kBackwardWeights) test.product = kForward;
+  if (test.dtype == BSGEMM_F64) test.dtype = BSGEMM_BF16;
+  if (random.chance(0.9)) test.b_type = k8BitTypes[random.index(3)];
+  if (test.b_type == 0 || random.chance(0.4)) test.a_type = k8BitTypes[random.index(3)];
+  // Only the output can then tell bsgemm_gemm() the type.
+  if (test.through_gemm && test.a_type != 0 && test.b_type != 0) test.wide_output = false;
+  return test;
+}
+
 }  // namespace api_test

@@ -39,6 +39,7 @@ struct ProductCase {
   bool needs_tensor_cores = false;   ///< Likewise, on compute capability 9.0.
   bool needs_split = false;          ///< Likewise.
   uint64_t seed = 0;                 ///< If 0, a list of cases uses its place in the list.
+  int32_t a_type = 0, b_type = 0;    ///< The 8-bit type of an input that has one. It comes with random scales.
 };
 
 using ProductCases = std::vector<ProductCase>;
@@ -69,5 +70,7 @@ void randomize_batch(ProductCase& test, int64_t most_dims, Random& random);
 ProductCase random_case(uint64_t seed);
 /// Likewise, on a dense plan or through bsgemm_gemm().
 ProductCase random_dense_case(uint64_t seed);
+/// Likewise, on any plan or none, with one 8-bit input or two.
+ProductCase random_8_bit_case(uint64_t seed);
 
 }  // namespace api_test

@@ -1,6 +1,7 @@
 #include "harness/product_trial.h"
 
 #include "harness/reference.h"
+#include "harness/scales.h"
 #include "harness/text.h"
 
 namespace api_test {
@@ -36,11 +37,14 @@ ProductTrial::ProductTrial(int32_t device, const ProductCase& test)
     : QueriedTrial(device, test),
       test_(test),
       pattern_(test.pattern, ~test.seed),
-      a_(&operands().input("a", test.dtype, first_input_shape(test, pattern_), test.a)),
-      b_(&operands().input("b", test.dtype, operand_shape(test, pattern_, 1), test.b)),
+      a_(&operands().input("a", test.a_type != 0 ? test.a_type : test.dtype, first_input_shape(test, pattern_),
+                           test.a)),
+      b_(&operands().input("b", test.b_type != 0 ? test.b_type : test.dtype, operand_shape(test, pattern_, 1), test.b)),
       out_(&operands().output("out", output_type(test), operand_shape(test, pattern_, 2), test.out)),
       epilogue_(test.epilogue, test.dtype, operands(), *out_, test.out) {
   if (test.gate) add_gate();
+  if (test.a_type != 0) x_scale_ = add_scales("x_scale", *a_, without_last(a_->shape()));
+  if (test.b_type != 0) w_scale_ = add_scales("w_scale", *b_, joined(test.weight_batch, {test.pattern.cols}));
   // With a zero stride, an unused weight shares its memory with used ones.
   if (test.product != kBackwardWeights && test.b != Layout::kRepeated) {
     const Values gate = gate_ != nullptr ? gate_->assigned() : Values{};
@@ -56,6 +60,21 @@ void ProductTrial::add_gate() {
   Values gate = gate_->assigned();
   for (double& value : gate) value = test_.data == Data::kReals && random.chance(0.2) ? 0 : value * 1.5;
   gate_->assign(gate);
+}
+
+/// Reals are spread over the type's whole range, and their scales bring them back. Integers stay exact.
+Tensor* ProductTrial::add_scales(const char* name, Tensor& operand, const Shape& lines) {
+  Random& random = operands().random();
+  Tensor& scales = operands().input(name, BSGEMM_F32, any_scales_shape(lines, random), any_input_layout(random));
+  Values factors = scales.assigned();
+  const double largest = largest_value(operand.dtype());
+  for (double& factor : factors) factor = is_exact() ? random.pick({0.25, 0.5, 1.0, 1.5, -2.0}) : factor / largest;
+  if (!is_exact()) {
+    Values values = random_values(operand.count(), Data::kReals, random);
+    for (double& value : values) value *= largest;
+    operand.assign(values);
+  }
+  return &scales.assign(factors);
 }
 
 void ProductTrial::add_spike(Tensor& activation, double spike) {
@@ -81,6 +100,8 @@ void ProductTrial::prepare_without_query() {
   }
   options.threads = test_.threads;
   if (gate_ != nullptr) options.gate = gate_->view();
+  if (x_scale_ != nullptr) options.x_scale = x_scale_->view();
+  if (w_scale_ != nullptr) options.w_scale = w_scale_->view();
   epilogue_.attach(options);
 }
 
@@ -94,8 +115,11 @@ std::string ProductTrial::summary() const {
 
 std::string ProductTrial::result_faults() const {
   const Values gate = gate_ != nullptr ? gate_->assigned() : Values{};
-  const Values a = broadcast(a_->assigned(), a_->shape(), operand_shape(test_, pattern_, 0));
-  return epilogue_.faults(reference_product(device(), test_, pattern_, a, b_->assigned(), gate)) + kernel_faults() +
+  Values a = a_->assigned(), b = b_->assigned();
+  if (x_scale_ != nullptr) apply_scales(a, Lines::of_rows(a_->shape()), *x_scale_);
+  if (w_scale_ != nullptr) apply_scales(b, Lines::of_weights(pattern_, test_.storage, test_.weight_batch), *w_scale_);
+  a = broadcast(a, a_->shape(), operand_shape(test_, pattern_, 0));
+  return epilogue_.faults(reference_product(device(), test_, pattern_, a, b, gate)) + kernel_faults() +
          (is_on_hopper() && test_.needs_split && info().splits < 2 ? " | not split" : "");
 }
 

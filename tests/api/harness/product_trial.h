@@ -25,6 +25,7 @@ class ProductTrial : public QueriedTrial {
 
  private:
   void add_gate();
+  Tensor* add_scales(const char* name, Tensor& operand, const Shape& lines);
   void add_spike(Tensor& activation, double spike);
 
   ProductCase test_;
@@ -33,6 +34,8 @@ class ProductTrial : public QueriedTrial {
   Tensor* b_;
   Tensor* out_;
   Tensor* gate_ = nullptr;
+  Tensor* x_scale_ = nullptr;
+  Tensor* w_scale_ = nullptr;
   Epilogue epilogue_;
 };
 

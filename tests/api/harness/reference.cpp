@@ -70,7 +70,10 @@ Term term_of(const ProductCase& test, const BlockExtent& block, Entry entry, con
 
 double relative_error(int32_t device, const ProductCase& test, int64_t terms) {
   double error = summation_error(test.dtype, terms);
-  if (test.gate && test.product != kBackwardWeights) error += unit_roundoff(test.dtype);
+  const bool scales_along_sum = test.b_type != 0 && test.product == kBackwardInput;
+  if ((test.gate && test.product != kBackwardWeights) || scales_along_sum) error += unit_roundoff(test.dtype);
+  // Hopper's fp8 tensor cores sum in 14 bits.
+  if (device != BSGEMM_CPU && is_fp8(test.a_type) && is_fp8(test.b_type)) error += 0x1p-8;
   return error + tf32_error(device, test.dtype, test.precision);
 }
 
