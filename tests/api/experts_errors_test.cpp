@@ -117,6 +117,22 @@ BACKEND_TEST("the output of a grouped product or of the experts must not overlap
   });
 }
 
+TEST_CASE("cpu: 8-bit experts need their scales, and have no backward pass", "[cpu][experts][errors]") {
+  ExpertsTrial trial(BSGEMM_CPU, {.tokens = 2, .saves = true, .common = {.w_type = BSGEMM_I8}});
+  check_refusals(trial, [](const Call& good) {
+    Call call = good;
+    call.options.down_scale = nullptr;
+    expect_refused(call, {"down_scale"});
+    call.options.down_scale = good.options.up_scale;
+    expect_refused(call, {"down_scale"});
+    call.function = kExpertsBackward;
+    call.layer.dy = good.a;
+    call.layer.preactivation = good.options.preactivation;
+    call.options = default_options();
+    expect_refused(call, {"up"});
+  });
+}
+
 TEST_CASE("cpu: a layer with 2^31 choices is refused", "[cpu][experts][errors]") {
   ExpertsTrial trial(BSGEMM_CPU, {.tokens = 2});
   check_refusals(trial, [](Call call) {

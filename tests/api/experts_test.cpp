@@ -177,6 +177,21 @@ BACKEND_TEST("any of the layer's gradients can be left out", "[experts][layer]")
   expect_routed_correct(device, cases);
 }
 
+BACKEND_TEST("8-bit experts, for a few tokens and for many", "[experts][quantized]") {
+  GroupedCases products;
+  ExpertsCases layers;
+  for (const int32_t w_type : k8BitTypes) {
+    for (const int32_t dtype : {BSGEMM_F16, BSGEMM_BF16, BSGEMM_F32}) {
+      const RoutedCase common{.dtype = dtype, .w_type = w_type};
+      products.push_back({.sizes = {3, 0, 40}, .rest = 2, .k = 80, .epilogue = {.bias = true}, .common = common});
+      layers.push_back({.tokens = 4, .width = 144, .inner = 80, .router = Router::kHostile, .common = common});
+      layers.push_back({.tokens = 80, .experts = 3, .width = 80, .inner = 48, .saves = true, .common = common});
+    }
+  }
+  expect_routed_correct(device, products);
+  expect_routed_correct(device, layers);
+}
+
 BACKEND_TEST("random layers of experts agree with the reference", "[experts][layer][properties]") {
   check_seeds(device, random_experts_case, 150);
 }

@@ -27,7 +27,13 @@ int64_t random_features(Random& random) {
   return random.chance(0.6) ? 8 * random.between(1, 18) : random.between(0, 70);
 }
 
+void perhaps_narrow(RoutedCase& common, Random& random) {
+  if (common.dtype != BSGEMM_F64 && random.chance(0.25))
+    common.w_type = k8BitTypes[random.index(std::size(k8BitTypes))];
+}
+
 void keep_backward_options(GroupedCase& test) {
+  test.common.w_type = 0;
   test.gated = test.epilogue.bias = test.epilogue.preactivation = false;
   test.epilogue.activation = BSGEMM_ACTIVATION_NONE;
   test.epilogue.slope.reset();
@@ -54,6 +60,7 @@ ExpertsCases for_each_pass(const ExpertsCases& cases) {
     test.saves = true;
     all.push_back(test);
     test.gradients = kAllGradients;
+    test.common.w_type = 0;
     all.push_back(test);
   }
   return all;
@@ -77,6 +84,7 @@ GroupedCase random_grouped_case(uint64_t seed) {
   if (random.chance(0.5)) test.source_rows = random.between(0, 90);
   if (test.product != kForward) keep_backward_options(test);
   if (test.gated) test.n *= 2;
+  if (test.product == kForward) perhaps_narrow(test.common, random);
   return test;
 }
 
@@ -95,6 +103,7 @@ ExpertsCase random_experts_case(uint64_t seed) {
                    .gradients = random.pick({0U, 0U, kAllGradients, static_cast<unsigned>(random.between(1, 15))}),
                    .common = random_common(seed, random)};
   if (test.activation == BSGEMM_ACTIVATION_LEAKY_RELU && random.chance(0.7)) test.slope = 0.25;
+  if (test.gradients == 0) perhaps_narrow(test.common, random);
   return test;
 }
 
@@ -117,6 +126,36 @@ void poison_unused(Tensor& tensor, const std::vector<bool>& used) {
     if (!used[i / (values.size() / used.size())]) values[i] = kNan;
   }
   tensor.assign(values);
+}
+
+GroupWeights::GroupWeights(Operands& operands, const char* name, const RoutedCase& test, const Shape& shape,
+                           size_t features)
+    : values_(&operands.input(name, test.w_type != 0 ? test.w_type : test.dtype, shape, test.w)), features_(features) {
+  if (test.w_type != 0) scales_ = &operands.input("scales", BSGEMM_F32, {shape[0], shape[features]}, test.lists);
+}
+
+void GroupWeights::draw(Operands& operands, double size, const std::vector<bool>& used) const {
+  const auto assign = [&](Tensor& tensor, Data data, double factor) {
+    Values values = random_values(tensor.count(), data, operands.random());
+    for (double& value : values) value *= factor;
+    poison_unused(tensor.assign(values), used);
+  };
+  if (scales_ == nullptr) {
+    assign(*values_, operands.data(), size);
+    return;
+  }
+  assign(*values_, Data::kReals, largest_value(values_->dtype()));
+  assign(*scales_, Data::kReals, size / largest_value(values_->dtype()));
+}
+
+Values GroupWeights::scaled() const {
+  Values values = values_->assigned();
+  if (scales_ == nullptr) return values;
+  Shape shape{scales_->shape()[0], 1, 1};
+  shape[features_] = scales_->shape()[1];
+  const Values scales = broadcast(scales_->assigned(), shape, values_->shape());
+  for (size_t i = 0; i < values.size(); i++) values[i] *= scales[i];
+  return values;
 }
 
 }  // namespace api_test

@@ -14,6 +14,7 @@ namespace api_test {
 /// What the two kinds of case share.
 struct RoutedCase {
   int32_t dtype = BSGEMM_BF16;
+  int32_t w_type = 0;  ///< An 8-bit type for the weights of a forward call, which then have scales.
   int32_t index_type = BSGEMM_I32;
   bool wide_output = false;
   /// Of the activations, the weights, the outputs, and the lists.
@@ -82,5 +83,24 @@ double hostile_index(int64_t count, int32_t index_type, Random& random);
 std::vector<int64_t> integers_of(const Tensor& tensor);
 /// Fills with NaN the entries along the first dimension that are not `used`, unless the tensor repeats elements.
 void poison_unused(Tensor& tensor, const std::vector<bool>& used);
+
+/// A matrix for each group or expert, with scales if they have 8 bits.
+class GroupWeights {
+ public:
+  /// The output features lie along dimension `features` of `shape`.
+  GroupWeights(Operands& operands, const char* name, const RoutedCase& test, const Shape& shape, size_t features);
+
+  /// Assigns data times `size`, and NaN to the groups that are not `used`.
+  void draw(Operands& operands, double size, const std::vector<bool>& used) const;
+  [[nodiscard]] Tensor& values() const { return *values_; }
+  [[nodiscard]] const bsgemm_tensor* scales_or_null() const { return scales_ != nullptr ? scales_->view() : nullptr; }
+  /// What the values stand for.
+  [[nodiscard]] Values scaled() const;
+
+ private:
+  Tensor* values_;
+  Tensor* scales_ = nullptr;
+  size_t features_;
+};
 
 }  // namespace api_test

@@ -31,8 +31,8 @@ ExpertsTrial::ExpertsTrial(int32_t device, const ExpertsCase& test)
       test_(test),
       arithmetic_{device, test.common.dtype, test.common.precision, test.activation, test.slope},
       x_(&operands().input("x", test.common.dtype, {test.tokens, test.width}, test.common.a)),
-      up_(&operands().input("up", test.common.dtype, {test.experts, up_rows(), test.width}, test.common.w)),
-      down_(&operands().input("down", test.common.dtype, {test.experts, test.width, test.inner}, test.common.w)),
+      up_(operands(), "up", test.common, {test.experts, up_rows(), test.width}, 1),
+      down_(operands(), "down", test.common, {test.experts, test.width, test.inner}, 1),
       choice_(&operands().input("choice", test.common.index_type, {test.tokens, test.top}, test.common.lists)),
       weights_(&operands().input("weights", test.wide_weights ? compute_type(test.common.dtype) : test.common.dtype,
                                  choice_->shape(), test.common.lists)) {
@@ -42,8 +42,8 @@ ExpertsTrial::ExpertsTrial(int32_t device, const ExpertsCase& test)
   };
   y_ = like("y", x_, test.gradients == 0);
   dx_ = like("dx", x_, (test.gradients & kDx) != 0);
-  dup_ = like("dup", up_, (test.gradients & kDup) != 0);
-  ddown_ = like("ddown", down_, (test.gradients & kDdown) != 0);
+  dup_ = like("dup", &up_.values(), (test.gradients & kDup) != 0);
+  ddown_ = like("ddown", &down_.values(), (test.gradients & kDdown) != 0);
   dweights_ = like("dweights", weights_, (test.gradients & kDweights) != 0);
   if (test.gradients != 0) {
     dy_ = &operands().input("dy", common.dtype, x_->shape(), common.a);
@@ -83,16 +83,11 @@ void ExpertsTrial::draw() {
     for (const int64_t slot : expert.slots) weights[slot] = numbers[slot];
   }
   weights_->assign(weights);
-  const auto redraw = [&](Tensor& tensor, double scale, const std::vector<bool>& used) {
-    Values values = random_values(tensor.count(), operands().data(), operands().random());
-    for (double& value : values) value *= scale;
-    poison_unused(tensor.assign(values), used);
-  };
-  redraw(*x_, 1, tokens);
-  redraw(*up_, kWeightScale, experts);
-  redraw(*down_, kWeightScale, experts);
+  poison_unused(x_->randomize(operands().data(), operands().random()), tokens);
+  up_.draw(operands(), kWeightScale, experts);
+  down_.draw(operands(), kWeightScale, experts);
   if (dy_ == nullptr) return;
-  redraw(*dy_, 1, tokens);
+  poison_unused(dy_->randomize(operands().data(), operands().random()), tokens);
   Values saved = preactivation(read_experts()).values;
   saved.resize(static_cast<size_t>(saved_->count()), kNan);
   saved_->assign(saved);
@@ -100,7 +95,7 @@ void ExpertsTrial::draw() {
 
 std::vector<ExpertsTrial::Expert> ExpertsTrial::read_experts() const {
   const std::vector<int64_t> choices = integers_of(*choice_);
-  const Values up = up_->assigned(), down = down_->assigned();
+  const Values up = up_.scaled(), down = down_.scaled();
   std::vector<Expert> experts;
   int64_t row = 0;
   for (int64_t index = 0; index < test_.experts; index++) {
@@ -122,9 +117,9 @@ void ExpertsTrial::prepare_without_query() {
   const bool backward = test_.gradients != 0;
   call() = {.function = backward ? kExpertsBackward : kExperts,
             .a = x_->view(),
-            .b = up_->view(),
+            .b = up_.values().view(),
             .out = view_or_null(backward ? dx_ : y_),
-            .c = down_->view(),
+            .c = down_.values().view(),
             .layer = {.choice = choice_->view(),
                       .weights = weights_->view(),
                       .dy = view_or_null(dy_),
@@ -133,6 +128,8 @@ void ExpertsTrial::prepare_without_query() {
                       .dweights = view_or_null(dweights_)}};
   bsgemm_options& options = call().options;
   (backward ? call().layer.preactivation : options.preactivation) = view_or_null(saved_);
+  options.up_scale = up_.scales_or_null();
+  options.down_scale = down_.scales_or_null();
   options.threads = test_.common.threads;
   options.activation = test_.activation;
   options.slope = scalar_option(test_.slope, nullptr, 0);

@@ -42,8 +42,7 @@ class ExpertsTrial : public QueriedTrial {
   ExpertsCase test_;
   Arithmetic arithmetic_;
   Tensor* x_;
-  Tensor* up_;
-  Tensor* down_;
+  GroupWeights up_, down_;
   Tensor* choice_;
   Tensor* weights_;
   Tensor *y_ = nullptr, *saved_ = nullptr, *dy_ = nullptr;

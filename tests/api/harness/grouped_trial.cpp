@@ -22,9 +22,10 @@ GroupedTrial::GroupedTrial(int32_t device, const GroupedCase& test)
       test_(test),
       rows_(std::reduce(test.sizes.begin(), test.sizes.end(), test.rest)),
       a_(&operands().input("a", test.common.dtype, {test.source_rows.value_or(rows_), depth()}, test.common.a)),
-      b_(test.product == kBackwardWeights
-             ? &operands().input("dy", test.common.dtype, {rows_, test.n}, test.common.a)
-             : &operands().input("w", test.common.dtype, {groups(), test.k, test.n}, test.common.w)),
+      w_(test.product == kBackwardWeights
+             ? std::nullopt
+             : std::optional(GroupWeights(operands(), "w", test.common, {groups(), test.k, test.n}, 2))),
+      b_(w_ ? &w_->values() : &operands().input("dy", test.common.dtype, {rows_, test.n}, test.common.a)),
       ends_(&operands().input("ends", test.common.index_type, {groups()}, test.common.lists)),
       out_(&operands().output("out", test.common.output_type(), output_shape(), test.common.out)),
       scaling_(scaling_of(test.epilogue), test.common.dtype, operands(), *out_, test.common.out) {
@@ -81,7 +82,11 @@ void GroupedTrial::draw() {
     poison_unused(tensor.randomize(operands().data(), operands().random()), used);
   };
   redraw(*a_, sources);
-  redraw(*b_, test_.product == kBackwardWeights ? rows : matrices);
+  if (w_) {
+    w_->draw(operands(), 1, matrices);
+  } else {
+    redraw(*b_, rows);
+  }
   if (bias_ != nullptr && !test_.shared_bias) redraw(*bias_, matrices);
 }
 
@@ -113,6 +118,7 @@ void GroupedTrial::prepare_without_query() {
   options.gated = test_.gated ? 1 : 0;
   options.precision = test_.common.precision;
   options.kernel_hint = hint_or_null();
+  if (w_) options.w_scale = w_->scales_or_null();
   if (gather_ != nullptr) options.gather = gather_->view();
   if (bias_ != nullptr) options.bias = bias_->view();
   if (preactivation_ != nullptr) options.preactivation = preactivation_->view();
@@ -127,7 +133,7 @@ std::string GroupedTrial::summary() const {
 
 Bounded GroupedTrial::reference(const Arithmetic& arithmetic) const {
   const Bounded a = Bounded::exact(a_->assigned(), a_->shape()[0], depth());
-  const Values b = b_->assigned();
+  const Values b = w_ ? w_->scaled() : b_->assigned();
   const Values bias = bias_ != nullptr ? bias_->assigned() : Values{};
   Bounded result;
   int64_t index = 0;

@@ -39,7 +39,8 @@ class GroupedTrial : public QueriedTrial {
   GroupedCase test_;
   int64_t rows_;
   Tensor* a_;
-  Tensor* b_;
+  std::optional<GroupWeights> w_;
+  Tensor* b_;  ///< w or dy.
   Tensor* ends_;
   Tensor* out_;
   Epilogue scaling_;
