@@ -2,6 +2,7 @@
 
 A `Plan` is a block pattern over a K x N matrix W. It runs y = x W, dx = dy W^T, and dW = x^T dy at its blocks.
 `matmul`, `addmm` and `chain` are the dense products round such a layer. `attention` is block-sparse softmax attention.
+`experts` is a mixture-of-experts layer, and `grouped` one of its products.
 """
 
 import importlib
@@ -14,6 +15,7 @@ from bsgemm._checkpoint import Checkpoint, Layer
 from bsgemm._dense import addmm, chain, matmul, query
 from bsgemm._devices import Device, devices
 from bsgemm._errors import DeviceError, UnsupportedError
+from bsgemm._experts import experts, experts_backward, grouped, grouped_backward_input, grouped_backward_weights
 from bsgemm._gradients import backward_activation, backward_bias
 from bsgemm._plan import Plan
 from bsgemm._scipy import Fill, blocking_fill, from_scipy, to_scipy
@@ -38,7 +40,12 @@ __all__ = [
     "blocking_fill",
     "chain",
     "devices",
+    "experts",
+    "experts_backward",
     "from_scipy",
+    "grouped",
+    "grouped_backward_input",
+    "grouped_backward_weights",
     "masks",
     "matmul",
     "query",

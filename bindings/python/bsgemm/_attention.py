@@ -7,16 +7,14 @@ from bsgemm import _raw
 from bsgemm._block_lists import read_count, read_rule
 from bsgemm._call import Call, Scalar, Stream
 from bsgemm._call_info import CallInfo, describe
-from bsgemm._codes import PATTERN_DTYPES, compute_code, dtype_name
+from bsgemm._codes import INTEGERS, compute_code
 from bsgemm._geometry import Pair, block_sides
-from bsgemm._libraries import Array, View
+from bsgemm._libraries import Array
 
 Window: TypeAlias = tuple[int | None, int | None]
 
 UNLIMITED: int = _raw.BSGEMM_UNLIMITED
 _LONGEST_WINDOW = 2**31
-_BOOLEANS, _INTEGERS = ("bool",), ("int32", "int64")
-_ADVICE = {"mask": ". Lists of key blocks go in indices", "indices": ". Booleans go in mask"}
 
 
 def window_sides(window: Window | None) -> Pair:
@@ -56,26 +54,16 @@ class AttentionCall(Call):
         _raw.fill_attention_options(
             options,
             self.options,
-            None if mask is None else self._pattern("mask", mask, _BOOLEANS),
-            None if indices is None else self._pattern("indices", indices, _INTEGERS),
-            None if counts is None else self._pattern("counts", counts, _INTEGERS),
-            None if lengths is None else self._pattern("lengths", lengths, _INTEGERS),
-            None if page_table is None else self._pattern("page_table", page_table, _INTEGERS),
+            None if mask is None else self.pattern("mask", mask, ("bool",), ". Lists of key blocks go in indices"),
+            None if indices is None else self.pattern("indices", indices, INTEGERS, ". Booleans go in mask"),
+            None if counts is None else self.pattern("counts", counts, INTEGERS),
+            None if lengths is None else self.pattern("lengths", lengths, INTEGERS),
+            None if page_table is None else self.pattern("page_table", page_table, INTEGERS),
             *block,
             1 if causal else 0,
             *window,
         )
         return options
-
-    def _pattern(self, name: str, array: Array, types: tuple[str, ...]) -> View:
-        view = self.view(name, array, any_type=True)
-        if _raw.bsgemm_tensor_dtype_get(view) not in map(PATTERN_DTYPES.get, types):
-            found = dtype_name(getattr(array, "dtype", "another type"))
-            raise TypeError(f"{name}.dtype is {found}; expected {' or '.join(types)}{_ADVICE.get(name, '')}")
-        return view
-
-    def result(self, name: str, given: Array | None, shape: tuple[int, ...], dtype: int) -> tuple[Array, View]:
-        return self.output(None, shape, dtype, None) if given is None else (given, self.view(name, given, True))
 
 
 def _start(

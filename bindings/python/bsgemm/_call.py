@@ -11,6 +11,7 @@ from bsgemm import _raw
 from bsgemm._codes import (
     ACTIVATIONS,
     DTYPE_NAMES,
+    PATTERN_DTYPES,
     PRECISIONS,
     c_hint,
     c_integer,
@@ -107,6 +108,14 @@ class Call:
             _raw.move_axis_last(view, axis)
         return view
 
+    def pattern(self, name: str, array: Array, types: tuple[str, ...], advice: str = "") -> View:
+        """Views integers or booleans."""
+        view = self.view(name, array, any_type=True)
+        if _raw.bsgemm_tensor_dtype_get(view) not in map(PATTERN_DTYPES.get, types):
+            found = dtype_name(getattr(array, "dtype", "another type"))
+            raise TypeError(f"{name}.dtype is {found}; expected {' or '.join(types)}{advice}")
+        return view
+
     def _cross(self, library: Library, writes: bool) -> None:
         if not library.has_stream:
             self._crossings.append((library, writes))
@@ -153,6 +162,10 @@ class Call:
         if axis != -1:
             _raw.move_axis_last(view, axis)
         return out, view
+
+    def result(self, name: str, given: Array | None, shape: tuple[int, ...], dtype: int) -> tuple[Array, View]:
+        """As `output`, for one of several."""
+        return self.output(None, shape, dtype, None) if given is None else (given, self.view(name, given, True))
 
     def scale(self, dtype: int, alpha: Scalar) -> None:
         if type(alpha) is not float or alpha != 1.0:

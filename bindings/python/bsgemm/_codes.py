@@ -27,6 +27,7 @@ DTYPES: dict[str, int] = {
 }
 DTYPE_NAMES = {code: name for name, code in DTYPES.items()}
 PATTERN_DTYPES: dict[str, int] = {"int32": raw.BSGEMM_I32, "int64": raw.BSGEMM_I64, "bool": raw.BSGEMM_BOOL}
+INTEGERS = ("int32", "int64")
 
 
 def code_of(name: str, codes: Mapping[str, int], argument: str) -> int:

@@ -7,6 +7,7 @@ from bsgemm._attention import AttentionQuery
 from bsgemm._call import Call, Scalar, Stream, batched_rows
 from bsgemm._call_info import CallInfo, describe
 from bsgemm._codes import ASSOCIATIONS, code_of
+from bsgemm._experts import FUNCTIONS, ExpertsQuery
 from bsgemm._libraries import Array
 from bsgemm._plan import Plan
 
@@ -142,6 +143,7 @@ matmul, addmm, chain = _products.matmul, _products.addmm, _products.chain
 _QUERIED = {
     **dict.fromkeys(("matmul", "addmm", "chain"), _Query()),
     **dict.fromkeys(("attention", "attention_backward", "select_blocks"), AttentionQuery()),
+    **dict.fromkeys(FUNCTIONS, ExpertsQuery()),
 }
 
 

@@ -5,6 +5,7 @@ from bsgemm.torch._attention import attention, select_blocks
 from bsgemm.torch._block_mask import from_block_mask
 from bsgemm.torch._checkpoint import CheckpointError
 from bsgemm.torch._conversion import densify, sparsify
+from bsgemm.torch._experts import experts, grouped
 from bsgemm.torch._functional import addmm, backward_input, backward_weights, chain, forward, matmul
 from bsgemm.torch._imports import import_after
 from bsgemm.torch._linear import Linear
@@ -15,6 +16,7 @@ from bsgemm.torch._report import LayerReport, Report
 from bsgemm.torch._tensor import BlockSparseTensor
 
 import_after("transformers.modeling_utils", "bsgemm.torch._huggingface")
+import_after("transformers.integrations.moe", "bsgemm.torch._model_experts")
 import_after("peft.tuners.tuners_utils", "bsgemm.torch._peft")
 
 __all__ = [
@@ -31,8 +33,10 @@ __all__ = [
     "chain",
     "densify",
     "densify_attention",
+    "experts",
     "forward",
     "from_block_mask",
+    "grouped",
     "load_checkpoint",
     "matmul",
     "prune",

@@ -10,7 +10,7 @@ from bsgemm import _raw
 from bsgemm._attention import AttentionCall
 from bsgemm._block_lists import Rule
 from bsgemm._errors import check
-from bsgemm.torch._kernels import aligned, sum_dtype
+from bsgemm.torch._kernels import in_rows, sum_dtype
 
 
 def _laid_out_like(model: Tensor, size: int) -> Tensor:
@@ -31,11 +31,6 @@ def empty_results(q: Tensor, k: Tensor, v: Tensor, *options: object) -> tuple[Te
 
 def empty_gradients(dout: Tensor, dlse: Tensor | None, *inputs: Any) -> tuple[Tensor, ...]:
     return tuple(_laid_out_like(operand, operand.shape[3]) for operand in inputs[:3])
-
-
-def _in_rows(operand: Tensor) -> Tensor:
-    """The fast kernels need contiguous rows, which the gradient of a sum, for one, lacks."""
-    return aligned(operand if operand.stride(3) == 1 else operand.contiguous())
 
 
 def _start(q: Tensor, settings: Sequence[Any]) -> tuple[AttentionCall, object]:
@@ -60,8 +55,8 @@ def _run(function: Callable[..., int], query: Callable[..., int], q: Tensor, *ar
 
 def attend(q: Tensor, k: Tensor, v: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
     out, lse = empty_results(q, k, v)
-    call, options = _start(_in_rows(q), settings)
-    views = map(call.view, ("k", "v", "out", "lse"), (_in_rows(k), _in_rows(v), out, lse))
+    call, options = _start(in_rows(q), settings)
+    views = map(call.view, ("k", "v", "out", "lse"), (in_rows(k), in_rows(v), out, lse))
     _run(_raw.bsgemm_attention, _raw.bsgemm_query_attention, q, call.first, *views, options)
     return out, lse
 
@@ -70,11 +65,11 @@ def differentiate(
     dout: Tensor, dlse: Tensor | None, q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, *settings: Any
 ) -> tuple[Tensor, ...]:
     gradients = empty_gradients(dout, dlse, q, k, v)
-    call, options = _start(_in_rows(q), settings)
+    call, options = _start(in_rows(q), settings)
     if settings[-1] and not torch.are_deterministic_algorithms_enabled():
         _raw.bsgemm_attention_options_atomics_set(options, 1)
-    upstream = call.view("dout", _in_rows(dout)), None if dlse is None else call.view("dlse", dlse)
-    views = map(call.view, ("k", "v", "out", "lse", "dq", "dk", "dv"), (_in_rows(k), _in_rows(v), out, lse, *gradients))
+    upstream = call.view("dout", in_rows(dout)), None if dlse is None else call.view("dlse", dlse)
+    views = map(call.view, ("k", "v", "out", "lse", "dq", "dk", "dv"), (in_rows(k), in_rows(v), out, lse, *gradients))
     _run(
         _raw.bsgemm_attention_backward, _raw.bsgemm_query_attention_backward, q, *upstream, call.first, *views, options
     )
@@ -94,8 +89,8 @@ def select(
 ) -> tuple[Tensor, Tensor]:
     """The settings are attention's, from the lengths on."""
     indices, counts = empty_lists(q, k, heads, most, density, mass, nearby, *settings)
-    call, options = _start(_in_rows(q), (None, None, None, *settings))
+    call, options = _start(in_rows(q), (None, None, None, *settings))
     lists = call.view("indices", indices, any_type=True), call.view("counts", counts, any_type=True)
-    arguments = call.first, call.view("k", _in_rows(k)), *lists, Rule(density, mass, nearby).struct(), options
+    arguments = call.first, call.view("k", in_rows(k)), *lists, Rule(density, mass, nearby).struct(), options
     _run(_raw.bsgemm_select_blocks, _raw.bsgemm_query_select_blocks, q, *arguments)
     return indices, counts

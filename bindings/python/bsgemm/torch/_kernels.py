@@ -39,6 +39,11 @@ def aligned(value: Any) -> Any:
     return value.clone() if _is_misaligned(value) else value
 
 
+def in_rows(operand: Tensor) -> Tensor:
+    """The fast kernels need contiguous rows, which the gradient of a sum, for one, lacks."""
+    return aligned(operand if operand.stride(-1) == 1 else operand.contiguous())
+
+
 def _is_misaligned(value: Any) -> bool:
     return type(value) in (Tensor, torch.nn.Parameter) and value.data_ptr() % value.element_size() != 0
 
