@@ -20,6 +20,9 @@ DTYPES = {
     torch.float32: c.BSGEMM_F32,
     torch.float64: c.BSGEMM_F64,
     torch.int32: c.BSGEMM_I32,
+    torch.int64: c.BSGEMM_I64,
+    torch.int8: c.BSGEMM_I8,
+    torch.float8_e4m3fn: c.BSGEMM_F8_E4M3,
     torch.bool: c.BSGEMM_BOOL,
 }
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from attention import suites as attention
 from cases import SHORT_NAMES, Case
+from experts import suites as experts
 from layer_helpers import HELPERS
 from suites import SUITES, TRIAL_SUITES
 from trial import Trial
@@ -18,9 +19,10 @@ def parser_with_library(description: str | None) -> argparse.ArgumentParser:
 
 
 def add_selection(parser: argparse.ArgumentParser, default_suites: list[str]) -> None:
-    suites = [*SUITES, *TRIAL_SUITES, *attention.SUITES]
+    suites = [*SUITES, *TRIAL_SUITES, *attention.SUITES, *experts.SUITES]
     parser.add_argument("--suites", "--suite", nargs="+", choices=suites, default=default_suites, help="%(default)s")
     products = [*SHORT_NAMES, *SHORT_NAMES.values(), attention.BACKWARD, attention.SELECT, *HELPERS]
+    products += [experts.TRAINING, experts.DECODE]
     parser.add_argument("--products", nargs="+", choices=products)
     parser.add_argument("--blocks", nargs="+", type=int, help="block heights")
     parser.add_argument("--densities", nargs="+", type=float)
@@ -54,6 +56,18 @@ def selected_attention(arguments: argparse.Namespace) -> list[tuple[str, attenti
     ]
 
 
+def selected_experts(arguments: argparse.Namespace) -> list[tuple[str, experts.Case, str]]:
+    return [
+        (suite, case, which)
+        for suite in arguments.suites
+        if suite in experts.SUITES
+        for case in experts.SUITES[suite]()
+        for which in case.passes
+        if arguments.match in case.name
+        and (arguments.products is None or {which, SHORT_NAMES.get(which)} & set(arguments.products))
+    ]
+
+
 def selected(arguments: argparse.Namespace) -> list[tuple[str, Case, list[str]]]:
     """Each chosen case of a layer, with its suite and its chosen operations."""
     chosen = [
@@ -63,6 +77,6 @@ def selected(arguments: argparse.Namespace) -> list[tuple[str, Case, list[str]]]
         for case in SUITES[suite].cases()
         if (operations := chosen_operations(arguments, case, case.block[0], case.operations))
     ]
-    if not (chosen or selected_trials(arguments) or selected_attention(arguments)):
+    if not (chosen or selected_trials(arguments) or selected_attention(arguments) or selected_experts(arguments)):
         sys.exit("No case matches these arguments.")
     return chosen

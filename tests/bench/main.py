@@ -19,6 +19,8 @@ from attention.race import Race
 from binding import Library, Plan
 from cases import Case
 from contender import DeviceLostError
+from experts import peer as experts_peer
+from experts.race import Race as ExpertsRace
 from precompile import precompile
 from problem import Layer
 from race import run_operation, run_trial
@@ -36,10 +38,13 @@ def parse_arguments() -> argparse.Namespace:
         "--no-sparse-peers", dest="sparse_peers", action="store_const", const=(), help="quick: only dense PyTorch"
     )
     parser.add_argument("--tuned", action="store_true", help="also time plans that are tuned for each case")
-    attention = parser.add_argument_group("attention")
+    attention = parser.add_argument_group("attention and experts")
     attention.add_argument("--alone", action="store_true", help="quickest: no peer at all")
     attention.add_argument("--form", choices=("indices", "mask"), default="indices", help="of our pattern: %(default)s")
     attention.add_argument("--kernels", action="store_true", help="also time each kernel of our calls")
+    experts = parser.add_argument_group("experts")
+    experts.add_argument("--hints", nargs="+", default=(), help="also time our calls with each of these kernel hints")
+    experts.add_argument("--compile-only", action="store_true", help="compile the peer on all cores, for later runs")
     return parser.parse_args()
 
 
@@ -89,6 +94,13 @@ class Run:
                 self.add(record)
             self.save()
 
+    def measure_experts(self, arguments: argparse.Namespace) -> None:
+        race = ExpertsRace(self.library, self.device, arguments.hints, lists_kernels=arguments.kernels)
+        for selection in command_line.selected_experts(arguments):
+            for record in race.measure(*selection, alone=arguments.alone):
+                self.add(record)
+            self.save()
+
     @contextlib.contextmanager
     def recording(self, record: Record) -> Iterator[None]:
         try:
@@ -131,6 +143,10 @@ class Run:
 
 def main() -> None:
     arguments = parse_arguments()
+    if arguments.compile_only:
+        layers = command_line.selected_experts(arguments)
+        experts_peer.compile_ahead([(case, which) for _, case, which in layers if not case.baseline])
+        return
     start = time.monotonic()
     run = Run(arguments, timing.open_gpu())
     chosen = command_line.selected(arguments)
@@ -146,6 +162,7 @@ def main() -> None:
             run.measure_trial(suite, trial)
             run.save()
         run.measure_attention(arguments)
+        run.measure_experts(arguments)
     except DeviceLostError as fault:
         failure = f"Stopped early. {fault}"
         run.save()

@@ -1,0 +1,1 @@
+"""The layer of experts, from tokens to tokens."""
