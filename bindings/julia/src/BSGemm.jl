@@ -15,6 +15,7 @@ export Plan, blocksize, blockcount, blockindices, weightsize, DeviceView, BSGemm
 export forward!, backward_input!, backward_weights!, gemm!, chain!, pack!, unpack!
 export backward_activation!, backward_bias!, backward_gate!, block_norms!
 export attention!, attention_backward!, select_blocks!
+export grouped_forward!, grouped_backward_input!, grouped_backward_weights!, experts!, experts_backward!
 
 "The C interface, name for name. A struct's keyword constructor zeroes its other fields and sets `size`."
 module Raw
@@ -41,6 +42,7 @@ include("tensor.jl")
 include("plan.jl")
 include("calls.jl")
 include("attention.jl")
+include("experts.jl")
 include("matrix.jl")
 include("multiply.jl")
 include("checkpoint.jl")

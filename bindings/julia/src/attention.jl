@@ -3,7 +3,7 @@
 """
     ZeroBased(array)
 
-Block or page numbers that start at 0, as in C, and so are used where they lie. A `DeviceView` of them needs this.
+Numbers of blocks, pages, rows or experts that start at 0, as in C, and so are used where they lie. A `DeviceView` of them needs this.
 """
 struct ZeroBased
     array::Any
@@ -36,7 +36,7 @@ end
 function attend(@nospecialize(operands), @nospecialize(entry), options::AttentionOptions, trailing...)
     hint = isnothing(options.kernel_hint) ? nothing : String(options.kernel_hint)
     held = Any[hint]
-    view_of(array, rank, inner) = hold_view!(held, array, rank; inner, codes = ATTENTION_DTYPES)
+    view_of(array, rank, inner) = hold_view!(held, array, rank; inner, codes = ALL_DTYPES)
     matrices(@nospecialize(array)) = view_of(array, 4, 2)
     vectors(@nospecialize(array)) = view_of(array, 3, 1)
     block_queries, block_keys = options.block isa Integer ? (options.block, options.block) : options.block

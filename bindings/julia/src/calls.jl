@@ -15,6 +15,11 @@ Base.@kwdef struct Options
     bias = nothing
     preactivation = nothing
     gate = nothing
+    gather = nothing
+    gated = false
+    w_scale = nothing
+    up_scale = nothing
+    down_scale = nothing
     association = :left
     precision = :exact
     kernel_hint = nothing
@@ -24,24 +29,31 @@ Base.@kwdef struct Options
     workspace_bytes = 0
 end
 
+"The C options of a call whose output has this `rank`. They are valid while `held` is preserved."
+function raw_options!(held::Vector{Any}, options::Options, rank::Int)
+    hint = isnothing(options.kernel_hint) ? nothing : String(options.kernel_hint)
+    push!(held, hint)
+    vectors(@nospecialize(array)) = hold_view!(held, strided(array), 0; inner = 1, codes = ALL_DTYPES)
+    return Ref(Raw.bsgemm_options(;
+        alpha = scalar(options.alpha), beta = scalar(options.beta), slope = scalar(options.slope),
+        scale = scalar(options.scale), activation = encode(ACTIVATIONS, options.activation, "activation"),
+        association = encode(ASSOCIATIONS, options.association, "association"),
+        precision = encode(PRECISIONS, options.precision, "precision"), kernel_hint = text_pointer(hint),
+        addend = hold_view!(held, strided(options.addend), rank), bias = vectors(options.bias),
+        preactivation = hold_view!(held, options.preactivation, 0), gate = vectors(options.gate),
+        gather = vectors(from_zero(options.gather)), options.gated, w_scale = vectors(options.w_scale),
+        up_scale = vectors(options.up_scale), down_scale = vectors(options.down_scale),
+        stream = raw_pointer(options.stream), workspace = raw_pointer(options.workspace),
+        options.workspace_bytes, options.threads,
+    ))
+end
+
 "Runs `entry(leading..., inputs..., out, options, trailing...)`, and keeps every array alive until it returns."
 function call(@nospecialize(entry), leading::Vector, inputs::Vector, @nospecialize(out), options::Options, trailing...)
-    hint = isnothing(options.kernel_hint) ? nothing : String(options.kernel_hint)
-    held = Any[hint]
-    view_of(@nospecialize(array), rank = 0) = hold_view!(held, array, rank)
+    held = Any[]
     GC.@preserve held begin
-        raw_options = Raw.bsgemm_options(;
-            alpha = scalar(options.alpha), beta = scalar(options.beta), slope = scalar(options.slope),
-            scale = scalar(options.scale), activation = encode(ACTIVATIONS, options.activation, "activation"),
-            association = encode(ASSOCIATIONS, options.association, "association"),
-            precision = encode(PRECISIONS, options.precision, "precision"), kernel_hint = text_pointer(hint),
-            addend = view_of(strided(options.addend), ndims(out)), bias = view_of(strided(options.bias)),
-            preactivation = view_of(options.preactivation), gate = view_of(strided(options.gate)),
-            stream = raw_pointer(options.stream), workspace = raw_pointer(options.workspace),
-            options.workspace_bytes, options.threads,
-        )
-        views = [view_of(strided(input)) for input in inputs]
-        check(entry(leading..., views..., view_of(out), Ref(raw_options), trailing...))
+        views = [hold_view!(held, strided(input), 0) for input in inputs]
+        check(entry(leading..., views..., hold_view!(held, out, 0), raw_options!(held, options, ndims(out)), trailing...))
     end
     return out
 end
@@ -130,8 +142,8 @@ product_code(::typeof(backward_weights!)) = Raw.BSGEMM_PRODUCT_BACKWARD_WEIGHTS
     query(product, arguments...; options...)
 
 Checks `product(arguments...; options...)` without running it, and gives its `kernel`, `workspace_bytes` and the other
-fields of `bsgemm_call_info`. `product` is `forward!`, `backward_input!`, `backward_weights!`, `gemm!`, `chain!` or one
-of attention's three functions.
+fields of `bsgemm_call_info`. `product` is `forward!`, `backward_input!`, `backward_weights!`, `gemm!`, `chain!` or a
+function of attention or of the experts.
 """
 query(product::Product, out, plan::Plan, a, b; options...) =
     describe(Raw.bsgemm_query_product, Any[product_code(product), plan], Any[a, b], out, Options(; options...))

@@ -29,6 +29,7 @@ end
     include("calls.jl")
     include("dense.jl")
     include("attention.jl")
+    include("experts.jl")
     include("checkpoints.jl")
     include("known_faults.jl")
     include("manual.jl")

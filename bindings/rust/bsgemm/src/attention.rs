@@ -84,7 +84,7 @@ fn input(view: &Option<View>) -> *const sys::bsgemm_tensor {
     view.as_ref().map_or(ptr::null(), |view| view.raw())
 }
 
-fn output(view: Option<&ViewMut>) -> *const sys::bsgemm_tensor {
+pub(crate) fn output(view: Option<&ViewMut>) -> *const sys::bsgemm_tensor {
     view.map_or(ptr::null(), |view| view.raw())
 }
 

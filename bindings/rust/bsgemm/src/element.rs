@@ -13,7 +13,7 @@ pub enum DType {
     F32 = sys::BSGEMM_F32,
     /// IEEE binary64.
     F64 = sys::BSGEMM_F64,
-    /// For attention's lists and lengths.
+    /// For lists, lengths and routing.
     I32 = sys::BSGEMM_I32,
     /// Likewise.
     I64 = sys::BSGEMM_I64,

@@ -1,7 +1,7 @@
 //! Block-sparse matrix products for neural networks, on CPUs and NVIDIA GPUs.
 //!
 //! A [`Plan`] is a block pattern over a K × N matrix W. Its products take [`View`]s of slices and write a [`ViewMut`].
-//! The dense products [`gemm`] and [`chain`] need no plan, nor does [`Attention`].
+//! The dense products [`gemm`] and [`chain`] need no plan, nor do [`Attention`] and [`Experts`].
 //!
 //! ```
 //! use bsgemm::{DType, Options, Plan, PlanDesc, View, ViewMut};
@@ -35,6 +35,7 @@ mod checkpoint;
 mod device;
 mod element;
 mod error;
+mod experts;
 mod options;
 mod plan;
 mod view;
@@ -49,6 +50,7 @@ pub use checkpoint::{Checkpoint, Layer};
 pub use device::{version, Device, DeviceInfo};
 pub use element::{Bf16, Bool, DType, Element, F16};
 pub use error::{Error, ErrorKind, Result};
+pub use experts::{Experts, ExpertsGradients, Groups};
 pub use options::{Activation, Association, Options, Scalar};
 pub use plan::{Plan, PlanDesc, Precision, Storage, Tuning};
 pub use view::{View, ViewMut};

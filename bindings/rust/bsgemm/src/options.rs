@@ -77,6 +77,10 @@ pub struct Options<'a> {
     addend: Option<View<'a>>,
     bias: Option<View<'a>>,
     gate: Option<View<'a>>,
+    gather: Option<View<'a>>,
+    w_scale: Option<View<'a>>,
+    up_scale: Option<View<'a>>,
+    down_scale: Option<View<'a>>,
     preactivation: Option<ViewMut<'a>>,
     kernel_hint: Option<&'a str>,
 }
@@ -133,6 +137,32 @@ impl<'a> Options<'a> {
         Self { gate: Some(gate), ..self }
     }
 
+    /// Integers `[rows]`: which row of its first operand each row of a grouped product is. Others than those are zeros.
+    pub fn gather(self, gather: View<'a>) -> Self {
+        Self { gather: Some(gather), ..self }
+    }
+
+    /// The first half of the columns is activated, and multiplies the second. For grouped products and experts.
+    pub fn gated(mut self, gated: bool) -> Self {
+        self.raw.gated = gated.into();
+        self
+    }
+
+    /// The `f32` scales of 8-bit weights, one for each output feature.
+    pub fn w_scale(self, w_scale: View<'a>) -> Self {
+        Self { w_scale: Some(w_scale), ..self }
+    }
+
+    /// The same for the experts' `up`: `[E, f or 2f]`.
+    pub fn up_scale(self, up_scale: View<'a>) -> Self {
+        Self { up_scale: Some(up_scale), ..self }
+    }
+
+    /// The same for their `down`: `[E, d]`.
+    pub fn down_scale(self, down_scale: View<'a>) -> Self {
+        Self { down_scale: Some(down_scale), ..self }
+    }
+
     /// Receives `product + bias`.
     pub fn preactivation(self, preactivation: ViewMut<'a>) -> Self {
         Self { preactivation: Some(preactivation), ..self }
@@ -150,13 +180,13 @@ impl<'a> Options<'a> {
         self
     }
 
-    /// As in [`PlanDesc`](crate::PlanDesc), for [`gemm`](crate::gemm) and [`chain`](crate::chain).
+    /// As in [`PlanDesc`](crate::PlanDesc), for the calls that have no plan.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.raw.precision = precision as i32;
         self
     }
 
-    /// As in [`PlanDesc`](crate::PlanDesc), for [`gemm`](crate::gemm) and [`chain`](crate::chain).
+    /// As in [`PlanDesc`](crate::PlanDesc), for the calls that have no plan.
     pub fn kernel_hint(self, kernel_hint: &'a str) -> Self {
         Self { kernel_hint: Some(kernel_hint), ..self }
     }
@@ -196,6 +226,10 @@ impl<'a> Options<'a> {
             addend: input(&self.addend),
             bias: input(&self.bias),
             gate: input(&self.gate),
+            gather: input(&self.gather),
+            w_scale: input(&self.w_scale),
+            up_scale: input(&self.up_scale),
+            down_scale: input(&self.down_scale),
             preactivation: self.preactivation.as_ref().map_or(ptr::null(), |view| view.raw()),
             kernel_hint: hint.as_ref().map_or(ptr::null(), |hint| hint.as_ptr()),
             ..self.raw

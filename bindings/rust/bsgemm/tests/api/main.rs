@@ -4,6 +4,7 @@ mod attention;
 mod calls;
 mod checkpoints;
 mod dense;
+mod experts;
 mod known_faults;
 mod matrix;
 mod refusals;
