@@ -70,16 +70,26 @@ HostTensor read_gate(const io::StoredLayer& layer, const io::StoredValues& store
   return gate;
 }
 
+/// 8-bit weights have no fp64 product.
+HostTensor read_bias(const io::StoredLayer& layer, const io::StoredValues& stored) {
+  HostTensor saved(stored);
+  if (stored.type != DType::kF64 || layer.dtype == DType::kF64) return saved;
+  HostTensor bias(DType::kF32, stored.shape);
+  for (size_t i = 0; i < stored.shape[0]; i++) static_cast<float*>(bias.view.data)[i] = static_cast<float>(saved.at(i));
+  return bias;
+}
+
 struct LayerValues {
   HostTensor weight;
-  std::optional<HostTensor> bias, gate;
+  std::optional<HostTensor> bias, gate, scale;
 
   explicit LayerValues(const io::StoredLayer& layer) : weight(layer.weight) {
     if (layer.storage == Storage::kDense) {  // It is stored as [N, K].
       std::swap(weight.view.shape[0], weight.view.shape[1]);
       std::swap(weight.view.strides[0], weight.view.strides[1]);
     }
-    if (layer.bias) bias.emplace(*layer.bias);
+    if (layer.bias) bias = read_bias(layer, *layer.bias);
+    if (layer.scale) scale.emplace(*layer.scale);
     if (layer.gate)
       gate = (layer.weight.type == DType::kF64 ? read_gate<double> : read_gate<float>)(layer, *layer.gate);
   }
@@ -92,14 +102,14 @@ bsgemm_layer describe(const io::StoredLayer& layer) {
       .cols = layer.geometry.cols,
       .block_rows = layer.geometry.block_rows,
       .block_cols = layer.geometry.block_cols,
-      .dtype = static_cast<int32_t>(layer.weight.type),
+      .dtype = static_cast<int32_t>(layer.dtype),
       .storage = static_cast<int32_t>(layer.storage),
       .format = layer.format,
       .activation = layer.activation ? static_cast<int32_t>(*layer.activation) : BSGEMM_UNKNOWN_ACTIVATION,
       .slope = {.source = layer.slope ? BSGEMM_SCALAR_VALUE : BSGEMM_SCALAR_DEFAULT, .value = layer.slope.value_or(0)},
       .mask = layer.mask.data(),
       .weight_dtype = static_cast<int32_t>(layer.weight.type),
-      .input_dtype = static_cast<int32_t>(layer.weight.type)};
+      .input_dtype = static_cast<int32_t>(layer.input_dtype.value_or(layer.dtype))};
 }
 
 }  // namespace
@@ -154,6 +164,7 @@ bsgemm_status bsgemm_checkpoint_read_layer(const bsgemm_checkpoint* checkpoint, 
     whole.weight = &values.weight.view;
     whole.bias = values.bias ? &values.bias->view : nullptr;
     whole.gate = values.gate ? &values.gate->view : nullptr;
+    whole.w_scale = values.scale ? &values.scale->view : nullptr;
     write_sized(layer, whole);
   });
 }

@@ -13,8 +13,11 @@ namespace bsgemm::io {
 namespace {
 
 constexpr std::string_view kHeader = "bsgemm_header";
+constexpr std::string_view kScale = "weight_scale";
 constexpr std::string_view kActivation = "bsgemm_activation";
-enum Field : uint8_t { kFormat, kRows, kCols, kBlockRows, kBlockCols, kStorage, kChecksum, kFormat1Length };
+enum Field : uint8_t { kFormat, kRows, kCols, kBlockRows, kBlockCols, kStorage, kChecksum, kType, kInputType };
+/// Format 2 is that of a layer with 8-bit weights.
+constexpr int64_t kQuantizedFormat = 2;
 constexpr int64_t kMaxBlockSide = 1024;
 
 using Extents = std::vector<uint64_t>;
@@ -54,18 +57,28 @@ class LayerReader {
     StoredLayer layer{.name = prefix_.substr(0, prefix_.size() - 1)};
     read_mask(layer, read_header(layer));
     if (has(kActivation)) read_activation(layer);
-    if (has("weight_scale")) {
-      refuse(BSGEMM_UNSUPPORTED, "weight_scale", "is for 8-bit weights, which this bsgemm lacks");
-    }
     const Geometry& geometry = layer.geometry;
     const auto blocks = std::ranges::count(layer.mask, 1);
     const bool is_packed = layer.storage == Storage::kPacked;
-    layer.weight = values("weight", is_packed ? extents(blocks, geometry.block_rows, geometry.block_cols)
-                                              : extents(geometry.cols, geometry.rows));
-    if (has("bias")) layer.bias = values("bias", extents(geometry.cols));
-    if (layer.bias && layer.bias->type != layer.weight.type && layer.bias->type != compute_type(layer.weight.type)) {
-      refuse_type("bias", "the weight's type, " + layer.weight.dtype);
+    const bool is_quantized = layer.format == kQuantizedFormat;
+    layer.weight = values(
+        "weight",
+        is_packed ? extents(blocks, geometry.block_rows, geometry.block_cols) : extents(geometry.cols, geometry.rows),
+        is_quantized);
+    if (is_quantized) {
+      layer.scale = values(kScale, extents(geometry.cols));
+      if (layer.scale->type != DType::kF32) refuse_type(kScale, "F32");
+      if (has("gate")) refuse(BSGEMM_INVALID, "gate", "is there; expected none, as the weights have 8 bits");
+    } else {
+      layer.dtype = layer.weight.type;
+      if (has(kScale)) refuse(BSGEMM_INVALID, kScale, "is for 8-bit weights; expected format version 2 with it");
     }
+    if (has("bias")) layer.bias = values("bias", extents(geometry.cols));
+    if (layer.bias && layer.bias->type != layer.dtype && layer.bias->type != compute_type(layer.dtype)) {
+      refuse_type("bias", is_quantized ? "the header's type" : "the weight's type, " + layer.weight.dtype);
+    }
+    // A model that has been cast to fp64 still multiplies by its 8-bit weights in fp32.
+    if (is_quantized && layer.dtype == DType::kF64) layer.dtype = DType::kF32;
     if (has("gate")) layer.gate = values("gate", is_packed ? extents(blocks) : entry("mask").shape);
     return layer;
   }
@@ -99,10 +112,12 @@ class LayerReader {
       refuse_type(kHeader, "a short vector of I64");
     }
     const auto fields = header.elements<int64_t>();
-    if (fields[kFormat] != 1) {
-      refuse(BSGEMM_UNSUPPORTED, kHeader, "has format version ", fields[kFormat], "; this bsgemm reads version 1");
+    if (fields[kFormat] != 1 && fields[kFormat] != kQuantizedFormat) {
+      refuse(BSGEMM_UNSUPPORTED, kHeader, "has format version ", fields[kFormat],
+             "; this bsgemm reads versions 1 and 2");
     }
-    if (fields.size() != kFormat1Length) refuse_type(kHeader, "I64 " + text_of({kFormat1Length}));
+    const size_t length = (fields[kFormat] == kQuantizedFormat ? kInputType : kChecksum) + 1;
+    if (fields.size() != length) refuse_type(kHeader, "I64 " + text_of({length}));
     const auto field = [&](Field index, const char* meaning, int64_t least, int64_t most) {
       if (fields[index] < least || fields[index] > most) {
         refuse(BSGEMM_INVALID, kHeader, "gives ", meaning, " as ", fields[index], "; expected ", least, " to ", most);
@@ -114,6 +129,13 @@ class LayerReader {
                       field(kBlockRows, "a block's rows", 1, kMaxBlockSide),
                       field(kBlockCols, "a block's columns", 1, kMaxBlockSide)};
     layer.storage = static_cast<Storage>(field(kStorage, "the storage", BSGEMM_STORAGE_PACKED, BSGEMM_STORAGE_DENSE));
+    if (layer.format == kQuantizedFormat) {
+      field(kStorage, "the storage", BSGEMM_STORAGE_PACKED, BSGEMM_STORAGE_PACKED);
+      layer.dtype = static_cast<DType>(field(kType, "the type", BSGEMM_F16, BSGEMM_F64));
+      if (fields[kInputType] != 0) {
+        layer.input_dtype = static_cast<DType>(field(kInputType, "the inputs' type", BSGEMM_I8, BSGEMM_F8_E5M2));
+      }
+    }
     return fields[kChecksum];
   }
 
@@ -139,14 +161,15 @@ class LayerReader {
     if (layer.activation == Activation::kLeakyRelu) layer.slope = std::bit_cast<double>(fields[1]);
   }
 
-  [[nodiscard]] StoredValues values(std::string_view role, const Extents& shape) const {
-    static constexpr std::pair<std::string_view, DType> kFloats[] = {
-        {"F16", DType::kF16}, {"BF16", DType::kBF16}, {"F32", DType::kF32}, {"F64", DType::kF64}};
+  [[nodiscard]] StoredValues values(std::string_view role, const Extents& shape, bool is_quantized = false) const {
+    static constexpr std::pair<std::string_view, DType> kNames[] = {
+        {"F16", DType::kF16}, {"BF16", DType::kBF16},    {"F32", DType::kF32},     {"F64", DType::kF64},
+        {"I8", DType::kI8},   {"F8_E4M3", DType::kE4M3}, {"F8_E5M2", DType::kE5M2}};
     const StoredTensor& stored = entry(role);
-    for (const auto& [name, type] : kFloats) {
-      if (stored.dtype == name && stored.shape == shape) return {stored, type};
+    for (const auto& [name, type] : kNames) {
+      if (stored.dtype == name && stored.shape == shape && is_8_bit(type) == is_quantized) return {stored, type};
     }
-    refuse_type(role, "floats " + text_of(shape));
+    refuse_type(role, (is_quantized ? "I8, F8_E4M3 or F8_E5M2 " : "floats ") + text_of(shape));
   }
 
   const StoredTensors& tensors_;

@@ -26,7 +26,9 @@ struct StoredLayer {
   std::optional<double> slope;
   std::vector<uint8_t> mask;
   StoredValues weight;
-  std::optional<StoredValues> bias, gate;
+  std::optional<StoredValues> bias, gate, scale;
+  DType dtype = DType::kF32;         ///< The plan's.
+  std::optional<DType> input_dtype;  ///< The 8-bit type that the model quantised its inputs to.
 };
 
 /// Sorted by name.

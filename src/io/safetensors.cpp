@@ -28,8 +28,9 @@ std::string read_json(const File& file, uint64_t offset, uint64_t bytes) {
 }
 
 void check_length(const std::string& name, const Entry& entry, const std::string& path) {
-  static constexpr std::pair<std::string_view, uint64_t> kSizes[] = {{"BOOL", 1}, {"F16", 2}, {"BF16", 2},
-                                                                     {"F32", 4},  {"F64", 8}, {"I64", 8}};
+  static constexpr std::pair<std::string_view, uint64_t> kSizes[] = {{"BOOL", 1}, {"F16", 2},     {"BF16", 2},
+                                                                     {"F32", 4},  {"F64", 8},     {"I64", 8},
+                                                                     {"I8", 1},   {"F8_E4M3", 1}, {"F8_E5M2", 1}};
   for (auto [dtype, bytes] : kSizes) {
     if (dtype != entry.dtype) continue;
     bool overflows = false;

@@ -40,6 +40,17 @@ const std::string& with_activations() {
   return kBytes;
 }
 
+/// The first layer has int8 weights. The second has e4m3 weights, and its model quantised its inputs to e4m3.
+const std::string& format_2() {
+  static const std::string kBytes = [] {
+    constexpr unsigned char kFile[] = {
+#include "version_2.inc"
+    };
+    return std::string(std::begin(kFile), std::end(kFile));
+  }();
+  return kBytes;
+}
+
 std::string with_length(uint64_t length, const std::string& rest) {
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + rest;
 }
@@ -76,6 +87,7 @@ std::vector<float> forward(const bsgemm_checkpoint* checkpoint, const char* name
   bsgemm_options options{
       .size = sizeof options, .activation = layer.activation, .bias = layer.bias, .gate = layer.gate};
   options.slope = layer.slope;
+  options.w_scale = layer.w_scale;
   if (layer.activation == BSGEMM_UNKNOWN_ACTIVATION) {
     expect_refusal(bsgemm_forward(plan, &x, layer.weight, &y, &options), "options.activation");
     options.activation = BSGEMM_ACTIVATION_NONE;
@@ -92,6 +104,18 @@ TEST_CASE("format 1 gives its layers' numbers, wherever its data starts", "[cpu]
     CHECK(forward(checkpoint.get(), "0", {1, 10, 100}) == std::vector<float>{601, 802, 1003, 25});
     CHECK(forward(checkpoint.get(), "1", {1, 10, 100, 1000}) == std::vector<float>{31, 42, 3250});
   }
+}
+
+TEST_CASE("format 2 gives 8-bit weights with their scales", "[cpu][checkpoints]") {
+  const MemoryFile file(format_2());
+  const auto checkpoint = open(file.path());
+  CHECK(forward(checkpoint.get(), "0", {1, 10, 100}) == std::vector<float>{151, 402, -1497, 25});
+  CHECK(forward(checkpoint.get(), "1", {448, 2, 4, 8}) == std::vector<float>{448, 1, -9});
+  bsgemm_layer layer{.size = sizeof layer};
+  require_ok(bsgemm_checkpoint_describe_layer(checkpoint.get(), 0, &layer));
+  CHECK((layer.dtype == BSGEMM_F32 && layer.weight_dtype == BSGEMM_I8 && layer.input_dtype == BSGEMM_F32));
+  require_ok(bsgemm_checkpoint_describe_layer(checkpoint.get(), 1, &layer));
+  CHECK((layer.format == 2 && layer.weight_dtype == BSGEMM_F8_E4M3 && layer.input_dtype == BSGEMM_F8_E4M3));
 }
 
 TEST_CASE("a layer has the activation that its checkpoint records", "[cpu][checkpoints]") {
@@ -168,6 +192,7 @@ TEST_CASE("a checkpoint with random bytes changed is refused, or else runs", "[c
   std::array<int, 2> outcomes{};
   for (int trial = 0; trial < 3000; trial++) {
     std::string bytes = trial % 5 == 0 ? format_1() : with_activations();
+    if (trial % 5 == 1) bytes = format_2();
     for (int change = 0; change <= trial % 3; change++) {
       bytes[random() % bytes.size()] = static_cast<char>(trial % 2 == 0 ? random() : '0' + random() % 10);
     }

@@ -18,6 +18,7 @@ from bsgemm._errors import DeviceError, UnsupportedError
 from bsgemm._experts import experts, experts_backward, grouped, grouped_backward_input, grouped_backward_weights
 from bsgemm._gradients import backward_activation, backward_bias
 from bsgemm._plan import Plan
+from bsgemm._quantization import quantize
 from bsgemm._scipy import Fill, blocking_fill, from_scipy, to_scipy
 
 _number = raw.bsgemm_version()
@@ -48,6 +49,7 @@ __all__ = [
     "grouped_backward_weights",
     "masks",
     "matmul",
+    "quantize",
     "query",
     "raw",
     "select_blocks",

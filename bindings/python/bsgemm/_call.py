@@ -11,6 +11,7 @@ from bsgemm import _raw
 from bsgemm._codes import (
     ACTIVATIONS,
     DTYPE_NAMES,
+    OPERAND_NAMES,
     PATTERN_DTYPES,
     PRECISIONS,
     c_hint,
@@ -65,11 +66,16 @@ class Call:
         "_held",
         "_library",
         "_stream",
+        "_types",
         "first",
         "options",
     )
 
-    def __init__(self, name: str, first: Array, stream: Stream, threads: int | None, plan: object = None) -> None:
+    def __init__(
+        self, name: str, first: Array, stream: Stream, threads: int | None, plan: object = None, quantized: bool = False
+    ) -> None:
+        """A `quantized` call's operands may have 8 bits."""
+        self._types = OPERAND_NAMES if quantized else DTYPE_NAMES
         self._class = kind = type(first)
         self._library = library = libraries[kind] or _library_of(name, first)
         self._device = device = library.device(first)
@@ -102,7 +108,7 @@ class Call:
             self._held += view, library.fill(view, array, self._stream, writes)
         except ValueError as error:
             raise ValueError(f"{name}'s {error}") from None
-        if not any_type and _raw.bsgemm_tensor_dtype_get(view) not in DTYPE_NAMES:
+        if not any_type and _raw.bsgemm_tensor_dtype_get(view) not in self._types:
             raise refusal_of_dtype(f"{name}.dtype", dtype_name(getattr(array, "dtype", "another type")))
         if axis != -1:
             _raw.move_axis_last(view, axis)
@@ -180,6 +186,12 @@ class Call:
             _raw.bsgemm_options_bias_set(self.options, self.view("bias", bias))
         if preactivation is not None:
             _raw.bsgemm_options_preactivation_set(self.options, self.view("preactivation", preactivation, True, axis))
+
+    def add_scales(self, x_scale: Array | None, w_scale: Array | None) -> None:
+        if x_scale is not None:
+            _raw.bsgemm_options_x_scale_set(self.options, self.view("x_scale", x_scale))
+        if w_scale is not None:
+            _raw.bsgemm_options_w_scale_set(self.options, self.view("w_scale", w_scale))
 
     def prefer(self, precision: str, kernel_hint: str | None) -> None:
         if precision != "exact":

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsgemm import _raw, raw
-from bsgemm._codes import ACTIVATIONS, DTYPE_NAMES, STORAGES, name_of
+from bsgemm._codes import ACTIVATIONS, DTYPE_NAMES, OPERAND_NAMES, STORAGES, name_of
 from bsgemm._errors import check
 from bsgemm._geometry import grid_of
 from bsgemm._plan import Plan
@@ -29,8 +29,8 @@ class _OpenFile:
         weakref.finalize(self, raw.bsgemm_checkpoint_close, self.handle).atexit = False
 
     def array(self, address: int, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
-        if dtype == "bfloat16":
-            import ml_dtypes  # noqa: F401 (It gives NumPy that type.)
+        if dtype.startswith(("bfloat", "float8")):
+            import ml_dtypes  # noqa: F401 (It gives NumPy these types.)
         memory: Any = (ctypes.c_char * (int(np.prod(shape)) * np.dtype(dtype).itemsize)).from_address(address)
         memory.owner = self
         return np.frombuffer(memory, dtype).reshape(shape)
@@ -44,6 +44,8 @@ class Layer:
         format: The version of the checkpoint format.
         activation: None if it has none, and "unknown" in a file from release 1.0, which did not record it.
         slope: Of a leaky ReLU, or None.
+        weight_dtype: The plan's type, or an 8-bit one.
+        input_dtype: The plan's type, or the 8-bit one that the model quantised each row of x to.
     """
 
     def __init__(self, file: _OpenFile, index: int) -> None:
@@ -55,6 +57,7 @@ class Layer:
         self.name: str = layer.name
         self.format: int = layer.format
         self.plan = Plan(mask, block, DTYPE_NAMES[layer.dtype], shape=shape, storage=storage)
+        self.weight_dtype, self.input_dtype = OPERAND_NAMES[layer.weight_dtype], OPERAND_NAMES[layer.input_dtype]
         activation = name_of(layer.activation, {**ACTIVATIONS, "unknown": raw.BSGEMM_UNKNOWN_ACTIVATION})
         self.activation = None if activation == "none" else activation
         self.slope: float | None = layer.slope.value if layer.slope.source == raw.BSGEMM_SCALAR_VALUE else None
@@ -66,11 +69,11 @@ class Layer:
         return layer
 
     def _array(self, view: Any, order: int = 1) -> NDArray[Any]:
-        return self._file.array(view.data, _raw.shape_of(view)[::order], DTYPE_NAMES[view.dtype])
+        return self._file.array(view.data, _raw.shape_of(view)[::order], OPERAND_NAMES[view.dtype])
 
     @property
     def weight(self) -> NDArray[Any]:
-        """As the plan's products take it. bfloat16 needs the package ml_dtypes."""
+        """As the plan's products take it. bfloat16 and fp8 need the package ml_dtypes."""
         return (
             self._array(self._views.weight) if self.plan.storage == "packed" else self._array(self._views.weight, -1).T
         )
@@ -79,6 +82,11 @@ class Layer:
     def bias(self) -> NDArray[Any] | None:
         """[N], or None."""
         return None if self._views.bias is None else self._array(self._views.bias)
+
+    @property
+    def w_scale(self) -> NDArray[Any] | None:
+        """[N] if the weight has 8 bits, or None."""
+        return None if self._views.w_scale is None else self._array(self._views.w_scale)
 
     @property
     def gate(self) -> NDArray[Any] | None:

@@ -26,6 +26,12 @@ DTYPES: dict[str, int] = {
     "float64": raw.BSGEMM_F64,
 }
 DTYPE_NAMES = {code: name for name, code in DTYPES.items()}
+QUANTIZED_DTYPES: dict[str, int] = {
+    "int8": raw.BSGEMM_I8,
+    "float8_e4m3fn": raw.BSGEMM_F8_E4M3,
+    "float8_e5m2": raw.BSGEMM_F8_E5M2,
+}
+OPERAND_NAMES = {code: name for name, code in (DTYPES | QUANTIZED_DTYPES).items()}
 PATTERN_DTYPES: dict[str, int] = {"int32": raw.BSGEMM_I32, "int64": raw.BSGEMM_I64, "bool": raw.BSGEMM_BOOL}
 INTEGERS = ("int32", "int64")
 
@@ -67,6 +73,10 @@ def dtype_code(dtype: object, argument: str = "dtype") -> int:
     if name not in DTYPES:
         raise refusal_of_dtype(argument, name)
     return DTYPES[name]
+
+
+def quantized_code(dtype: object, argument: str = "dtype") -> int:
+    return code_of(dtype_name(dtype), QUANTIZED_DTYPES, argument)
 
 
 def refusal_of_dtype(argument: str, name: str) -> TypeError:

@@ -6,7 +6,7 @@ from bsgemm import _raw
 from bsgemm._attention import AttentionQuery
 from bsgemm._call import Call, Scalar, Stream, batched_rows
 from bsgemm._call_info import CallInfo, describe
-from bsgemm._codes import ASSOCIATIONS, code_of
+from bsgemm._codes import ASSOCIATIONS, DTYPE_NAMES, code_of
 from bsgemm._experts import FUNCTIONS, ExpertsQuery
 from bsgemm._libraries import Array
 from bsgemm._plan import Plan
@@ -30,6 +30,8 @@ class _Products:
         addend: Array | None = None,
         slope: Scalar | None = None,
         preactivation: Array | None = None,
+        x_scale: Array | None = None,
+        w_scale: Array | None = None,
         precision: str = "exact",
         kernel_hint: str | None = None,
         out: Array | None = None,
@@ -41,17 +43,21 @@ class _Products:
         """Returns alpha * activation(a @ b + bias) + beta * addend, for a [..., M, K] or [K], and b [..., K, N].
 
         Leading dimensions broadcast. `precision` and `kernel_hint` are as in `Plan`, and the rest as in `Plan.forward`.
+        `x_scale` goes with an 8-bit a, and `w_scale` with an 8-bit b. The result of two is float32 by default.
         """
-        call = Call("a", a, stream, threads)
+        call = Call("a", a, stream, threads, quantized=True)
+        second = call.view("b", b)
         dtype = _raw.bsgemm_tensor_dtype_get(call.first)
+        if dtype not in DTYPE_NAMES:
+            dtype = other if (other := _raw.bsgemm_tensor_dtype_get(second)) in DTYPE_NAMES else _raw.BSGEMM_F32
         call.add_bias(bias, preactivation)
+        call.add_scales(x_scale, w_scale)
         call.activate(dtype, activation, slope)
         call.scale(dtype, alpha)
         call.accumulate(dtype, beta, addend, out)
         call.prefer(precision, kernel_hint)
         if workspace is not None:
             call.use_workspace(workspace)
-        second = call.view("b", b)
         given = _raw.shape_of(second)
         out, result = call.output(
             out, batched_rows(_raw.shape_of(call.first), given[:-2]) + given[-1:], dtype, out_dtype

@@ -24,7 +24,7 @@ def _row(layer: Layer) -> tuple[str, ...]:
         *sizes,
         str(plan.block_count),
         f"{plan.density:.1%}",
-        plan.dtype,
+        layer.weight_dtype,
         plan.storage,
         activation,
     )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsgemm import _raw
-from bsgemm._codes import DTYPE_NAMES, DTYPES, PATTERN_DTYPES, dtype_name, name_of
+from bsgemm._codes import DTYPE_NAMES, DTYPES, PATTERN_DTYPES, QUANTIZED_DTYPES, dtype_name, name_of
 from bsgemm._devices import CPU, CUDA
 from bsgemm._streams import PER_THREAD, ForeignStream
 
@@ -20,7 +20,7 @@ Array: TypeAlias = Any
 View: TypeAlias = Any
 """A bsgemm_tensor."""
 
-_ALL_DTYPES = DTYPES | PATTERN_DTYPES
+_ALL_DTYPES = DTYPES | PATTERN_DTYPES | QUANTIZED_DTYPES
 _DLPACK_GPUS = (2, 13)  # CUDA, and its managed memory.
 _DLPACK_LEGACY_STREAM = 1
 _READ_ONLY = "memory is read-only; expected a writable output"
@@ -40,14 +40,14 @@ _type_codes = _TypeCodes()
 
 @functools.cache
 def numpy_dtype(code: int) -> np.dtype[Any]:
-    if (name := name_of(code, _ALL_DTYPES)) != "bfloat16":
+    if not (name := name_of(code, _ALL_DTYPES)).startswith(("bfloat", "float8")):
         return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
-        raise TypeError("NumPy has no bfloat16: install ml_dtypes, or use PyTorch tensors") from None
-    bfloat16: type[np.generic] = ml_dtypes.bfloat16
-    return np.dtype(bfloat16)
+        raise TypeError(f"NumPy has no {name}: install ml_dtypes, or use PyTorch tensors") from None
+    kind: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(kind)
 
 
 class Library:

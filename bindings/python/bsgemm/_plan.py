@@ -14,6 +14,7 @@ from bsgemm._geometry import ELEMENT_MASK_ADVICE, Pair, block_sides, covered_sha
 from bsgemm._libraries import Array
 from bsgemm._pattern import Settings
 from bsgemm._products import Products
+from bsgemm._quantization import quantized_outputs
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -149,6 +150,30 @@ class Plan(Products):
         out, dense = call.output(out, shape, _raw.bsgemm_tensor_dtype_get(call.first), out_dtype)
         call.finish(_raw.bsgemm_unpack(self._handle, call.first, dense, call.options))
         return out
+
+    def quantize(
+        self,
+        w: Array,
+        dtype: object = "int8",
+        *,
+        per_tensor: bool = False,
+        scale: Array | None = None,
+        out: tuple[Array, Array | None] | None = None,
+        stream: Stream = None,
+        threads: int | None = None,
+    ) -> tuple[Array, Array]:
+        """Returns the weights as 8-bit values of the same shape, and float32 scales [..., N] for `w_scale`.
+
+        New values have the strides that the plan's device is fastest with. The options are as in `bsgemm.quantize`.
+        """
+        call = Call("w", w, stream, threads, self, quantized=True)
+        call.add_scales(None, scale)
+        given = _raw.shape_of(call.first)
+        lines = (*given[: -len(self._weight_shape)], self._shape[1])
+        by_columns = self.device != "cpu" and len(given) >= 2
+        values, scales, views = quantized_outputs(call, dtype, lines, per_tensor, scale, out, by_columns)
+        call.finish(_raw.bsgemm_quantize_weights(self._handle, call.first, *views, call.options))
+        return values.swapaxes(-1, -2) if by_columns and out is None else values, scales
 
     def backward_gate(
         self,

@@ -40,6 +40,8 @@ class Products(Pattern):
         *,
         slope: Scalar | None = None,
         preactivation: Array | None = None,
+        x_scale: Array | None = None,
+        w_scale: Array | None = None,
         out_dtype: object = None,
         workspace: Array | None = None,
         stream: Stream = None,
@@ -60,18 +62,22 @@ class Products(Pattern):
             out: Receives the result, in place of a new array.
             slope: Of the leaky ReLU; 0.01 by default.
             preactivation: Receives x @ W + bias, for `backward_activation`.
+            x_scale: For an 8-bit x: float32 [..., M], or [] for all rows, as `bsgemm.quantize` gives.
+            w_scale: For an 8-bit w: float32 [..., N], or [] for all outputs, as `quantize` gives.
             out_dtype: The plan's type by default; a 16-bit plan can also write float32.
             workspace: A vector of uint8 as large as `query` says, in place of the library's pool.
             stream: By default, the current one of x's library.
             threads: The most CPU threads to use; by default, all.
         """
-        call = Call("x", x, stream, threads, self)
+        call = Call("x", x, stream, threads, self, True)
         if axis != -1:
             axis = _axis_from_end(axis, call.first)
         if bias is not None or preactivation is not None:
             call.add_bias(bias, preactivation, axis)
         if activation is not None or slope is not None:
             call.activate(self._dtype, activation, slope)
+        if w_scale is not None or x_scale is not None:
+            call.add_scales(x_scale, w_scale)
         self._set_shared_options(call, alpha, beta, addend, gate, workspace, out, axis)
         return self._multiply("forward", call, w, self._shape[1], axis, out, out_dtype)
 
@@ -84,6 +90,8 @@ class Products(Pattern):
         beta: Scalar | None = None,
         addend: Array | None = None,
         gate: Array | None = None,
+        x_scale: Array | None = None,
+        w_scale: Array | None = None,
         axis: int = -1,
         out: Array | None = None,
         out_dtype: object = None,
@@ -93,11 +101,13 @@ class Products(Pattern):
     ) -> Array:
         """Returns dx = alpha * dy @ W.T + beta * addend, for dy [..., M, N]. The options are those of `forward`.
 
-        With `axis=0` this is W @ dy, a sparse matrix times a dense one.
+        With `axis=0` this is W @ dy, a sparse matrix times a dense one. `x_scale` is for an 8-bit dy.
         """
-        call = Call("dy", dy, stream, threads, self)
+        call = Call("dy", dy, stream, threads, self, True)
         if axis != -1:
             axis = _axis_from_end(axis, call.first)
+        if w_scale is not None or x_scale is not None:
+            call.add_scales(x_scale, w_scale)
         self._set_shared_options(call, alpha, beta, addend, gate, workspace, out, axis)
         return self._multiply("backward_input", call, w, self._shape[0], axis, out, out_dtype)
 

@@ -4,6 +4,8 @@ import argparse
 import importlib.util
 from pathlib import Path
 
+from bsgemm._codes import QUANTIZED_DTYPES
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -17,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tokens", type=int, default=8192, help="to calibrate on (8192); a quarter as many more are held out")
     add("--length", type=int, default=256, help="tokens in a sequence (256)")
     add("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto", help="the model's own (auto)")
+    add("--quantize", choices=tuple(QUANTIZED_DTYPES), help="store the pruned layers' weights in 8 bits")
+    add("--quantize-activations", choices=tuple(QUANTIZED_DTYPES), help="quantise their inputs too, row by row")
     add("--device", help="cpu or cuda:N; by default, the first GPU if there is one")
 
 
@@ -26,6 +30,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--density is {arguments.density}; expected more than 0, and at most 1")
     if arguments.length < 2 or arguments.tokens < 1 or arguments.block < 1:
         raise ValueError("--tokens and --block must be positive, and --length at least 2")
+    if arguments.quantize_activations and not arguments.quantize:
+        raise ValueError("--quantize-activations is set; expected --quantize too")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ValueError(f"{out} exists; expected a new or empty folder")
     try:

@@ -91,4 +91,5 @@ void fill_attention_options(struct bsgemm_attention_options* options, const stru
 int32_t rerun_product(int32_t product, const struct bsgemm_plan* plan, const struct bsgemm_tensor* a,
                       const struct bsgemm_tensor* b, const struct bsgemm_tensor* out,
                       const struct bsgemm_options* options, void* a_data, void* b_data, void* out_data, void* bias,
-                      void* preactivation, void* gate, void* workspace, void* stream, int32_t threads);
+                      void* preactivation, void* gate, void* x_scale, void* w_scale, void* workspace, void* stream,
+                      int32_t threads);

@@ -43,7 +43,7 @@ typedef struct {
 } DlExchange;
 
 enum { kDlCpu = 1, kDlCuda = 2, kDlCudaHost = 3, kDlCudaManaged = 13 };
-enum { kDlSigned = 0, kDlUnsigned = 1, kDlFloat = 2, kDlBfloat = 4, kDlBool = 6 };
+enum { kDlSigned = 0, kDlUnsigned = 1, kDlFloat = 2, kDlBfloat = 4, kDlBool = 6, kDlE4M3Fn = 10, kDlE5M2 = 12 };
 enum { kDlReadOnly = 1, kDlCopied = 2 };
 
 // Several times faster than `array.ctypes.data`, and unlike DLPack it takes every type in every NumPy.
@@ -98,6 +98,9 @@ static int32_t dlpack_dtype(const DlTensor* tensor) {
   if (tensor->lanes != 1) return 0;
   if (tensor->code == kDlUnsigned && tensor->bits == 8) return kBytes;
   if (tensor->code == kDlBool && tensor->bits == 8) return BSGEMM_BOOL;
+  if (tensor->code == kDlSigned && tensor->bits == 8) return BSGEMM_I8;
+  if (tensor->code == kDlE4M3Fn && tensor->bits == 8) return BSGEMM_F8_E4M3;
+  if (tensor->code == kDlE5M2 && tensor->bits == 8) return BSGEMM_F8_E5M2;
   if (tensor->code == kDlSigned) return tensor->bits == 32 ? BSGEMM_I32 : tensor->bits == 64 ? BSGEMM_I64 : 0;
   if (tensor->code == kDlBfloat && tensor->bits == 16) return BSGEMM_BF16;
   if (tensor->code != kDlFloat) return 0;

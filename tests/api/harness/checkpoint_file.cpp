@@ -33,7 +33,8 @@ void run(const bsgemm_layer& layer) {
                                .activation = layer.activation == BSGEMM_UNKNOWN_ACTIVATION ? 0 : layer.activation,
                                .slope = layer.slope,
                                .bias = layer.bias,
-                               .gate = layer.gate};
+                               .gate = layer.gate,
+                               .w_scale = layer.w_scale};
   require(bsgemm_forward(plan.get(), &x, layer.weight, &y, &options) == BSGEMM_OK);
 }
 

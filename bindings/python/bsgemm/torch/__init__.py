@@ -12,6 +12,8 @@ from bsgemm.torch._linear import Linear
 from bsgemm.torch._loading import load_checkpoint
 from bsgemm.torch._model_attention import AttentionReport, densify_attention, sparsify_attention
 from bsgemm.torch._pruning import prune, regrow
+from bsgemm.torch._quantization import QuantizationReport, quantize
+from bsgemm.torch._quantized_linear import QuantizedLinear
 from bsgemm.torch._report import LayerReport, Report
 from bsgemm.torch._tensor import BlockSparseTensor
 
@@ -25,6 +27,8 @@ __all__ = [
     "CheckpointError",
     "LayerReport",
     "Linear",
+    "QuantizationReport",
+    "QuantizedLinear",
     "Report",
     "addmm",
     "attention",
@@ -40,6 +44,7 @@ __all__ = [
     "load_checkpoint",
     "matmul",
     "prune",
+    "quantize",
     "regrow",
     "select_blocks",
     "sparsify",

@@ -11,6 +11,7 @@ from bsgemm._codes import STORAGES, code_of, dtype_code
 from bsgemm._geometry import Pair
 from bsgemm.torch._calibration import Calibrated, calibrate
 from bsgemm.torch._dense_layers import (
+    SPARSE_CLASSES,
     dense_classes,
     matrix_of,
     obstacle_to_replacing,
@@ -24,7 +25,6 @@ from bsgemm.torch._distributed import is_held
 from bsgemm.torch._heads import output_heads
 from bsgemm.torch._kernels import sum_dtype
 from bsgemm.torch._layouts import grid_of_blocks
-from bsgemm.torch._linear import Linear
 from bsgemm.torch._loading import guard_loading, unguard_loading
 from bsgemm.torch._pattern import Pattern, checked_block
 from bsgemm.torch._report import LayerReport, Report
@@ -108,10 +108,10 @@ def _install(
 
 def choose_layers(model: nn.Module, include: Names, exclude: Names) -> tuple[dict[str, nn.Module], dict[str, str]]:
     """The layers to make sparse, and why each other module that matches is left alone."""
-    out_of_reach = [module for module in model.modules() if isinstance(module, Linear) or _matrices_in(module)]
+    out_of_reach = [module for module in model.modules() if isinstance(module, SPARSE_CLASSES) or _matrices_in(module)]
     selection = Selection(model, dense_classes(), "dense", include, exclude, out_of_reach)
-    layers = {name: layer for name, layer in selection.layers.items() if not isinstance(layer, Linear)}
-    _check_replaceable(model, layers, "sparsify")
+    layers = {name: layer for name, layer in selection.layers.items() if not isinstance(layer, SPARSE_CLASSES)}
+    check_replaceable(model, layers, "sparsify")
 
     owners, heads = owners_by_memory(model), output_heads(model)
     obstacles = {name: reason for name, layer in layers.items() if (reason := _obstacle(name, layer, owners))}
@@ -121,7 +121,7 @@ def choose_layers(model: nn.Module, include: Names, exclude: Names) -> tuple[dic
             skipped.setdefault(name, "it is an output head; name it in `include` to prune it")
     for name, module in selection.others.items():
         held = f"it is a {type(module).__name__}, which holds {' and '.join(_matrices_in(module))} outside any Linear"
-        skipped[name] = "it is already sparse" if isinstance(module, Linear) else held
+        skipped[name] = "it is already sparse" if isinstance(module, SPARSE_CLASSES) else held
 
     layers = {name: layer for name, layer in layers.items() if name not in skipped}
     if unexpected := obstacles if layers else skipped:  # Before any change, as warnings may be errors.
@@ -133,11 +133,11 @@ def choose_layers(model: nn.Module, include: Names, exclude: Names) -> tuple[dic
 def densify(model: nn.Module, include: Names = "*", *, exclude: Names = ()) -> list[str]:
     """Replaces sparse layers by dense ones that compute the same, and returns their names.
 
-    Each becomes the `Conv1D` that it was made from, or else an `nn.Linear`, with zeros at absent blocks and the gates
-    multiplied in. One with a fused activation becomes an `nn.Sequential` of the two.
+    Each becomes the `Conv1D` that it was made from, or else an `nn.Linear`, with zeros at absent blocks and any gates or
+    scales multiplied in. One with a fused activation becomes an `nn.Sequential` of the two.
     """
-    layers = Selection(model, (Linear,), "sparse", include, exclude).layers
-    _check_replaceable(model, layers, "densify")
+    layers = Selection(model, SPARSE_CLASSES, "sparse", include, exclude).layers
+    check_replaceable(model, layers, "densify")
     for name, layer in layers.items():
         if reason := obstacle_to_replacing(layer):
             raise ValueError(f"densify cannot replace {name!r}: {reason}")
@@ -146,7 +146,7 @@ def densify(model: nn.Module, include: Names = "*", *, exclude: Names = ()) -> l
     return list(layers)
 
 
-def _check_replaceable(model: nn.Module, layers: dict[str, nn.Module], function: str) -> None:
+def check_replaceable(model: nn.Module, layers: dict[str, nn.Module], function: str) -> None:
     if "" in layers:
         raise ValueError(f"the model is itself a layer, which {function} cannot replace; put it in an nn.Sequential")
     if any(is_held(layer, model) for layer in layers.values()):

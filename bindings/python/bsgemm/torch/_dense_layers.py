@@ -11,12 +11,16 @@ from torch import Tensor, nn
 from bsgemm.torch import _optimizers, _private
 from bsgemm.torch._activations import activation_module
 from bsgemm.torch._blocks import Blocks, Role
+from bsgemm.torch._hooks import is_sparse_layer
 from bsgemm.torch._layouts import from_dense
 from bsgemm.torch._linear import Linear
 from bsgemm.torch._masked_module import new_parameter
 from bsgemm.torch._parameters import exchange
 from bsgemm.torch._pattern import Pattern
-from bsgemm.torch._tensor import has_blocks, parameter, wrap
+from bsgemm.torch._quantized_linear import QuantizedLinear
+from bsgemm.torch._tensor import parameter, wrap
+
+SPARSE_CLASSES = Linear, QuantizedLinear
 
 
 def dense_classes() -> tuple[type, ...]:
@@ -52,7 +56,7 @@ def to_sparse(
 
 
 @torch.no_grad()
-def to_dense(layer: Linear) -> nn.Module:
+def to_dense(layer: Linear | QuantizedLinear) -> nn.Module:
     """The kind of layer that this one was made from, followed by its activation if it has one."""
     matrix = layer.dense_weight()
     with torch.device("meta"):
@@ -72,7 +76,8 @@ def to_dense(layer: Linear) -> nn.Module:
 def obstacle_to_replacing(layer: nn.Module) -> str | None:
     if "forward" in vars(layer):
         return "a tool has replaced its forward method, which would be lost"
-    if any(each is not None and not isinstance(each, nn.Parameter) for each in (layer.weight, layer.bias)):
+    parameters = (layer.bias,) if isinstance(layer, QuantizedLinear) else (layer.weight, layer.bias)
+    if any(each is not None and not isinstance(each, nn.Parameter) for each in parameters):
         return "its parameters are computed by a hook or a parametrization, which would be lost"
     return None
 
@@ -105,7 +110,7 @@ def swap(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> None:
 
 def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> None:
     """Puts layers in for good. Each takes the old one's hooks, and its weight's identity, which optimisers know."""
-    for old in replacements:
+    for old in (old for old, new in replacements.items() if QuantizedLinear not in (type(old), type(new))):
         _private.check_swappable(old.weight, "a layer's weight")
     optimizers = _optimizers.all_optimizers() if replacements else []
     staying = {
@@ -114,7 +119,9 @@ def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> No
     taken: dict[int, nn.Module] = {}
     for old, new in replacements.items():
         layer, weight = new[0] if isinstance(new, nn.Sequential) else new, old.weight
-        if id(weight) in taken:  # Shared, and so it stays unless gates have set the two apart.
+        if QuantizedLinear in (type(old), type(new)):
+            pass  # No optimiser has a use for such a weight.
+        elif id(weight) in taken:  # Shared, and so it stays unless gates have set the two apart.
             if isinstance(layer, Linear) or torch.equal(layer.weight, weight):
                 layer.weight = weight
         elif id(weight) not in staying:
@@ -130,7 +137,7 @@ def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> No
                 if name == "base_layer" and hasattr(parent, "fan_in_fan_out"):  # PEFT notes which way the weight lies.
                     parent.fan_in_fan_out = not isinstance(replacements[child], nn.Linear)
     for module in model.modules():  # Nested tensors would cost each sparse layer two copies.
-        if isinstance(module, nn.TransformerEncoder) and any(map(has_blocks, module.parameters())):
+        if isinstance(module, nn.TransformerEncoder) and any(map(is_sparse_layer, module.modules())):
             module.use_nested_tensor = False
 
 

@@ -8,12 +8,18 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from bsgemm.torch import _private
 from bsgemm.torch._ddp import Replicated, notice_ddp
 from bsgemm.torch._optimizers import follow_masks
+from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._tensor import BlockSparseTensor, has_blocks
+
+
+def is_sparse_layer(module: nn.Module) -> bool:
+    """One with 8-bit weights has its pattern beside them."""
+    return any(map(has_blocks, module.parameters(False))) or isinstance(vars(module).get("pattern"), Pattern)
 
 
 def _avoid_fused_encoder(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     """In inference it would pass the weights to a dense kernel, without the layer's gates and activation."""
-    if isinstance(parent, nn.TransformerEncoderLayer) and child and any(map(has_blocks, child.parameters(False))):
+    if isinstance(parent, nn.TransformerEncoderLayer) and child and is_sparse_layer(child):
         parent.activation_relu_or_gelu = False
 
 

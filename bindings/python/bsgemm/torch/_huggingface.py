@@ -15,12 +15,13 @@ from transformers.quantizers import HfQuantizer, register_quantization_config, r
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from bsgemm.torch._checkpoint import HEADER, CheckpointError
-from bsgemm.torch._dense_layers import dense_classes, swap
-from bsgemm.torch._linear import Linear
+from bsgemm.torch._dense_layers import SPARSE_CLASSES, dense_classes, swap
 from bsgemm.torch._loading import guard_loading
 from bsgemm.torch._stored_layer import ENTRIES, VALUES, StoredLayer
 
 _METHOD = "bsgemm"
+_EXACT_TYPES = {"I8": torch.int8, "F8_E4M3": torch.float8_e4m3fn, "F8_E5M2": torch.float8_e5m2, "F32": torch.float32}
+"""Those that an 8-bit layer's entries must have, by their names in a file. Other floats pass as fp16."""
 
 
 @register_quantization_config(_METHOD)
@@ -76,7 +77,9 @@ def _saved_layers(files: list[str]) -> dict[str, dict[str, Tensor]]:
 
         def read(key: str) -> Tensor:
             if key.endswith(VALUES):
-                return torch.empty(holders[key].get_slice(key).get_shape(), device="meta")
+                stored = holders[key].get_slice(key)
+                dtype = _EXACT_TYPES.get(stored.get_dtype(), torch.float16)
+                return torch.empty(stored.get_shape(), dtype=dtype, device="meta")
             with torch.device("cpu"):
                 return holders[key].get_tensor(key).clone()
 
@@ -138,7 +141,7 @@ _save_pretrained = PreTrainedModel.save_pretrained
 @functools.wraps(_save_pretrained)
 def _save_marked(model: PreTrainedModel, *arguments: Any, **keywords: Any) -> Any:
     """The marker is set here, as a layer can become sparse or dense without the model's knowing."""
-    names = [name for name, module in model.named_modules() if isinstance(module, (Linear, StoredLayer))]
+    names = [name for name, module in model.named_modules() if isinstance(module, (*SPARSE_CLASSES, StoredLayer))]
     if not names or getattr(model, "_hf_peft_config_loaded", False):  # The latter saves only its adapter.
         return _save_pretrained(model, *arguments, **keywords)
     if getattr(model.config, "quantization_config", None) is not None:

@@ -5,7 +5,7 @@ A layer repeats a few calls, so each is filled in once for its operands' layouts
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,6 +19,9 @@ from bsgemm._streams import is_capturing
 from bsgemm.torch import _graphs, _private
 from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._shapes import product_shape
+
+Scales: TypeAlias = tuple[Tensor | None, Tensor]
+"""Those of an 8-bit x, and those of 8-bit weights."""
 
 _MOST_CALLS = 256  # For each pattern; lengths of prompts vary without end.
 _ALIGNMENT_BITS = 63  # Alignment can decide the kernel, and so the size of the workspace.
@@ -65,14 +68,17 @@ class _FilledCall:
         weight_shape: Sequence[int] | None,
         alpha: float,
         out_dtype: torch.dtype | None,
+        scales: Scales | None,
     ) -> None:
         names = {"forward": ("x", "w"), "backward_input": ("dy", "w"), "backward_weights": ("x", "dy")}[product]
-        call = Call(names[0], a, None, None)
-        if a.device != b.device or a.dtype != b.dtype:
+        call = Call(names[0], a, None, None, quantized=scales is not None)
+        if a.device != b.device or (a.dtype != b.dtype and scales is None):
             raise ValueError(
                 f"{names[0]} is {a.dtype} on {a.device}, and {names[1]} is {b.dtype} on {b.device}; expected the same"
             )
-        self.plan = pattern.plan(a.dtype, a.device, precision_for(a))
+        x_scale, w_scale = scales or (None, None)
+        dtype = out_dtype if x_scale is not None and out_dtype is not None else a.dtype
+        self.plan = pattern.plan(dtype, a.device, precision_for(a))
         self.ordinal = a.get_device()
         if weight_shape is None:
             self.out_shape = product_shape(product, a, b, pattern.shape, pattern.storage)
@@ -84,11 +90,12 @@ class _FilledCall:
         operands = call.first, call.view(names[1], b), call.view("out", out)
 
         extras = {"bias": bias, "gate": gate, "preactivation": torch.empty_like(out) if keeps_preactivation else None}
+        extras |= {"x_scale": x_scale, "w_scale": w_scale}
         self.views = {name: call.view(name, tensor) for name, tensor in extras.items() if tensor is not None}
         for name, view in self.views.items():
             getattr(_raw, f"bsgemm_options_{name}_set")(call.options, view)
-        call.activate(dtype_code(a.dtype), activation, slope)
-        call.scale(dtype_code(a.dtype), alpha)
+        call.activate(dtype_code(dtype), activation, slope)
+        call.scale(dtype_code(dtype), alpha)
 
         structs = PRODUCTS[product], self.plan._handle, *operands, call.options
         needed = describe(_raw.bsgemm_query_product, *structs).workspace_bytes
@@ -111,11 +118,15 @@ def multiply(
     weight_shape: tuple[int, ...] | None = None,
     alpha: float = 1.0,
     out_dtype: torch.dtype | None = None,
+    scales: Scales | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Returns the result and any pre-activation. Only backward_weights takes `weight_shape`."""
+    """Returns the result and any pre-activation. Only backward_weights takes `weight_shape`.
+
+    An 8-bit x has contiguous scales, and needs `out_dtype`.
+    """
     a_data, b_data = a.data_ptr(), b.data_ptr()
-    bias_data = gate_data = 0
-    bias_key = gate_key = None
+    bias_data = gate_data = x_scale_data = w_scale_data = 0
+    bias_key = gate_key = scale_key = None
     given_gate = gate
     if bias is not None:
         bias_data = bias.data_ptr()
@@ -124,23 +135,27 @@ def multiply(
         gate = _gate_by_block(pattern, gate, a.dtype)
         gate_data = gate.data_ptr()
         gate_key = gate.stride(), gate.device, gate_data & _ALIGNMENT_BITS
+    if scales is not None:
+        x_scale, w_scale = scales
+        x_scale_data, w_scale_data = 0 if x_scale is None else x_scale.data_ptr(), w_scale.data_ptr()
+        scale_key = w_scale.shape, w_scale.stride(), w_scale.dtype, w_scale.device, w_scale_data & _ALIGNMENT_BITS
     options = activation, slope, keeps_preactivation, weight_shape, alpha, out_dtype
     key = (
         (a.shape, a.stride(), a.dtype, a.device, a_data & _ALIGNMENT_BITS, precision_for(a)),
         (b.shape, b.stride(), b.dtype, b.device, b_data & _ALIGNMENT_BITS),
-        (product, bias_key, gate_key, options),
+        (product, bias_key, gate_key, scale_key, options),
     )
     call = pattern.calls.get(key)
     if call is None:
         if any(map(_is_misaligned, (a, b, bias))):
-            return multiply(product, pattern, aligned(a), aligned(b), aligned(bias), given_gate, *options)
-        call = _FilledCall(product, pattern, a, b, bias, gate, *options)
+            return multiply(product, pattern, aligned(a), aligned(b), aligned(bias), given_gate, *options, scales)
+        call = _FilledCall(product, pattern, a, b, bias, gate, *options, scales)
         if len(pattern.calls) >= _MOST_CALLS:
             pattern.calls.clear()
         pattern.calls[key] = call
 
     out = a.new_empty(size=call.out_shape, dtype=out_dtype)  # By keyword, it is parsed sooner.
-    preactivation = a.new_empty(size=call.out_shape) if keeps_preactivation else None
+    preactivation = out.new_empty(size=call.out_shape) if keeps_preactivation else None
     stream = threads = workspace_data = 0
     if call.ordinal < 0:
         threads = torch.get_num_threads()
@@ -151,7 +166,8 @@ def multiply(
             workspace = a.new_empty(call.workspace_bytes, dtype=torch.uint8)
             workspace_data = workspace.data_ptr()
     z_data = 0 if preactivation is None else preactivation.data_ptr()
-    check(call.run(a_data, b_data, out.data_ptr(), bias_data, z_data, gate_data, workspace_data, stream, threads))
+    extras = bias_data, z_data, gate_data, x_scale_data, w_scale_data
+    check(call.run(a_data, b_data, out.data_ptr(), *extras, workspace_data, stream, threads))
     return out, preactivation
 
 

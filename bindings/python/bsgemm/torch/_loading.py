@@ -5,8 +5,17 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bsgemm.torch._checkpoint import ACTIVATION, HEADER, MASK, CheckpointError, read_activation, read_pattern
+from bsgemm.torch._checkpoint import (
+    ACTIVATION,
+    HEADER,
+    MASK,
+    CheckpointError,
+    is_quantized,
+    read_activation,
+    read_pattern,
+)
 from bsgemm.torch._dense_layers import (
+    SPARSE_CLASSES,
     dense_classes,
     matrix_of,
     obstacle_to_replacing,
@@ -18,10 +27,11 @@ from bsgemm.torch._dense_layers import (
 )
 from bsgemm.torch._distributed import is_held
 from bsgemm.torch._linear import Linear
+from bsgemm.torch._quantized_linear import QuantizedLinear
 
 
 def load_checkpoint(model: nn.Module, state: Mapping[str, Any], *, assign: bool = False) -> None:
-    """Loads a state dict strictly, and first makes sparse the dense layers that it has as sparse.
+    """Loads a state dict strictly, and first makes sparse, or 8-bit, the layers that it has so.
 
     Of tied parameters, one is enough, as safetensors files have only one. `assign` is as in `load_state_dict`.
 
@@ -43,18 +53,25 @@ def load_checkpoint(model: nn.Module, state: Mapping[str, Any], *, assign: bool 
 def _sparse_replacements(model: nn.Module, state: Mapping[str, Any]) -> dict[nn.Module, nn.Module]:
     replacements: dict[nn.Module, nn.Module] = {}
     for name, module in model.named_modules(remove_duplicate=False):
-        if name and f"{name}.{HEADER}" in state and type(module) in dense_classes() and module not in replacements:
+        quantized = bool(name) and is_quantized(state, f"{name}.")
+        kinds = (*dense_classes(), Linear) if quantized else dense_classes()
+        if name and f"{name}.{HEADER}" in state and type(module) in kinds and module not in replacements:
             if is_held(module, model):
                 raise CheckpointError(f"{name!r} must become sparse; load the checkpoint before DDP or FSDP2 holds it")
             if reason := obstacle_to_replacing(module):
                 raise CheckpointError(f"{name!r} must become sparse, but {reason}")
-            pattern, shape = read_pattern(state, f"{name}."), tuple(matrix_of(module).T.shape)
+            pattern, shape = read_pattern(state, f"{name}."), tuple(matrix_of(module).shape[::-1])
             if pattern.shape != shape:
                 raise CheckpointError(
                     f"the checkpoint has {name!r} with features {pattern.shape}; the model has {shape}"
                 )
             activation = read_activation(state, f"{name}.") or (None, None)
-            replacements[module] = to_sparse(module, pattern, f"{name}.gate" in state, *activation)
+            if quantized:
+                if isinstance(module, Linear):  # Which the checkpoint must agree with.
+                    activation = module.activation, module.slope
+                replacements[module] = QuantizedLinear.to_load_in_place_of(module, pattern, *activation)
+            else:
+                replacements[module] = to_sparse(module, pattern, f"{name}.gate" in state, *activation)
     owners = owners_by_memory(model)
     for name, module in model.named_modules():
         tied = tied_to(name, module, owners) if module in replacements else []
@@ -63,10 +80,10 @@ def _sparse_replacements(model: nn.Module, state: Mapping[str, Any]) -> dict[nn.
     return replacements
 
 
-def _sparse_layers(model: nn.Module, prefix: str) -> dict[str, Linear]:
+def _sparse_layers(model: nn.Module, prefix: str) -> dict[str, Linear | QuantizedLinear]:
     """By the prefix of their keys."""
     modules = model.named_modules(remove_duplicate=False)
-    return {prefix + name + "." * bool(name): module for name, module in modules if isinstance(module, Linear)}
+    return {prefix + name + "." * bool(name): module for name, module in modules if isinstance(module, SPARSE_CLASSES)}
 
 
 def _check_sparse_layers(model: nn.Module, state: Mapping[str, Any], prefix: str, *_: object) -> None:

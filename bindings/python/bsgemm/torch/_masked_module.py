@@ -13,7 +13,7 @@ from bsgemm.torch import _hooks, _layouts, _optimizers, _parameters, _private, _
 from bsgemm.torch._blocks import Blocks
 from bsgemm.torch._distributed import agreed, groups_of, wrapper_of
 from bsgemm.torch._optimizers import Optimizers
-from bsgemm.torch._pattern import Pattern
+from bsgemm.torch._pattern import Pattern, outline
 from bsgemm.torch._tensor import BlockSparseTensor, has_blocks, parameter
 
 ROLES = {"weight": False, "gate": True}
@@ -181,10 +181,6 @@ def change_masks(changes: Mapping[str, tuple[MaskedModule, object]], optimizer: 
         layer._change(patterns[layer._carrier()], optimizers)
     for each in optimizers:
         _optimizers.follow_masks(each)
-
-
-def outline(pattern: Pattern) -> str:
-    return "{} x {} in blocks of {} x {}".format(*pattern.shape, *pattern.block)
 
 
 def new_parameter(pattern: Pattern, is_gate: bool, like: Tensor) -> BlockSparseTensor:

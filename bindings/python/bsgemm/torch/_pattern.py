@@ -121,6 +121,10 @@ class Pattern:
         self.positions(device)
 
 
+def outline(pattern: Pattern) -> str:
+    return "{} x {} in blocks of {} x {}".format(*pattern.shape, *pattern.block)
+
+
 def rebuild_pattern(mask: str, shape: Pair, block: Pair, storage: str) -> Pattern:
     """Saved optimisers name this function and its arguments, so both must stay."""
     down, across = grid_of(shape, block)

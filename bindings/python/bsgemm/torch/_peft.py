@@ -7,12 +7,15 @@ import torch
 from peft.tuners.tuners_utils import BaseTuner, BaseTunerLayer
 
 from bsgemm.torch._linear import Linear
+from bsgemm.torch._quantized_linear import QuantizedLinear
 
 
 @torch.no_grad()
 def _would_change(adapted: BaseTunerLayer) -> bool:
     """An adapter's matrix is dense, and acts beside the layer's gates and activation."""
     layer = adapted.get_base_layer()
+    if isinstance(layer, QuantizedLinear):
+        return True
     if not isinstance(layer, Linear) or not hasattr(adapted, "get_delta_weight"):
         return False
     if layer.density == 1 and layer.gate is None and layer.activation is None:

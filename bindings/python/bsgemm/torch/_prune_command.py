@@ -17,8 +17,9 @@ from bsgemm._display import table
 from bsgemm.torch import _language_model as language
 from bsgemm.torch._calibration import mlp_layers
 from bsgemm.torch._conversion import sparsify
-from bsgemm.torch._linear import Linear
+from bsgemm.torch._dense_layers import SPARSE_CLASSES
 from bsgemm.torch._pattern import checked_block
+from bsgemm.torch._quantization import quantize
 
 _HELD_OUT_EVERY = 5
 
@@ -37,6 +38,7 @@ def prune_to_folder(arguments: argparse.Namespace, text: str | None) -> None:
         before = _figures(model, held_out)
         batches, scope = language.batches_of(calibration), arguments.scope
         report = sparsify(model, arguments.block, arguments.density, include, scope=scope, calibration=batches)
+        rounding = quantize(model, arguments.quantize, arguments.quantize_activations) if arguments.quantize else None
         after = _figures(model, held_out)
         for each in (model, tokenizer):
             each.save_pretrained(Path(scratch) / "model")
@@ -46,7 +48,8 @@ def prune_to_folder(arguments: argparse.Namespace, text: str | None) -> None:
         else:
             (Path(scratch) / "model").rename(out)
 
-    print(report, end="\n\n")
+    for each in filter(None, (report, rounding)):
+        print(each, end="\n\n")
     print(table([("", "before", "after"), *((name, before[name], after[name]) for name in before)]))
     source = "its own text" if text is None else arguments.text
     print(f"\nCalibrated on {calibration.numel():,} tokens of {source}, and tested on {held_out.numel():,} others,")
@@ -58,7 +61,7 @@ def _load(arguments: argparse.Namespace) -> tuple[nn.Module, Any]:
     device = arguments.device or ("cuda" if has_gpu else "cpu")
     bsgemm.Plan([[1]], 1, device=device)  # It says why a device cannot be used.
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=arguments.dtype).to(device)
-    if any(isinstance(module, Linear) for module in model.modules()):
+    if any(isinstance(module, SPARSE_CLASSES) for module in model.modules()):
         raise ValueError(f"{arguments.model} is already pruned; start from the dense model")
     return model, AutoTokenizer.from_pretrained(arguments.model)
 
@@ -88,7 +91,7 @@ def _figures(model: nn.Module, held_out: Tensor) -> dict[str, str]:
     reading, writing = language.tokens_per_second(model, held_out)
     return {
         "perplexity": f"{language.perplexity(model, held_out):.2f}",
-        "size, MB": f"{sum(each.nbytes for each in model.parameters()) / 1e6:.1f}",
+        "size, MB": f"{sum(each.nbytes for each in (*model.parameters(), *model.buffers())) / 1e6:.1f}",
         "prompt tokens/s": f"{reading:.0f}",
         "generated tokens/s": f"{writing:.1f}",
     }

@@ -12,16 +12,19 @@ from bsgemm.torch._checkpoint import (
     ACTIVATION,
     HEADER,
     MASK,
+    SCALE,
     Activation,
     CheckpointError,
+    check_place,
     entry,
-    read_activation,
+    is_quantized,
+    layer_name,
     read_pattern,
 )
 from bsgemm.torch._distributed import is_sharded
 from bsgemm.torch._kernels import aligned
 from bsgemm.torch._loan import Loan
-from bsgemm.torch._masked_module import ROLES, MaskedModule, outline
+from bsgemm.torch._masked_module import ROLES, MaskedModule
 from bsgemm.torch._moved_blocks import check_loaded, entry_of, plain
 from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._tensor import has_blocks, wrap
@@ -88,7 +91,9 @@ class SavedModule(MaskedModule):
 
     def check_entries(self, state: Mapping[str, Any], prefix: str) -> Pattern | None:
         """Returns the saved pattern if the layer can load its entries, or None if none of them depends on one."""
-        name, weight = repr(prefix.removesuffix(".")) if prefix else "the layer", state.get(prefix + "weight")
+        name, weight = layer_name(prefix), state.get(prefix + "weight")
+        if is_quantized(state, prefix) or prefix + SCALE in state:
+            raise CheckpointError(f"the checkpoint has {name} with 8-bit weights; use bsgemm.torch.load_checkpoint()")
         if prefix + HEADER in state or prefix + MASK in state:
             saved = read_pattern(state, prefix)
         elif has_blocks(weight):
@@ -99,12 +104,7 @@ class SavedModule(MaskedModule):
             )
         else:
             return None
-        if (saved.shape, saved.block) != ((self.in_features, self.out_features), self.block):
-            own = outline(self._last_pattern)
-            raise CheckpointError(f"the checkpoint has {name} as {outline(saved)}; in the model it is {own}")
-        activation = Activation.of(self.activation, self.slope)
-        if (found := read_activation(state, prefix)) not in (None, activation):
-            raise CheckpointError(f"the checkpoint has {name} with {found}; in the model it has {activation}")
+        check_place(state, prefix, saved, self._last_pattern, Activation.of(self.activation, self.slope))
         for role, shape in (("weight", saved.weight_shape), ("bias", saved.shape[1:]), ("gate", saved.gate_shape)):
             key, own_values = prefix + role, self._parameters.get(role)
             if role in self._parameters and own_values is None and key in state:

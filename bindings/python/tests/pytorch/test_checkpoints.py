@@ -137,7 +137,7 @@ def layer_entries(*arguments, **keywords):
 
 # What becomes of some entries, where None removes one, and the message.
 SPARSE_FAULTS = [
-    ({"2.bsgemm_header": with_field(0, 2)}, r"format version \[2\]; this bsgemm reads version 1"),
+    ({"2.bsgemm_header": with_field(0, 3)}, r"format version \[3\]; this bsgemm reads versions 1 and 2"),
     ({"2.bsgemm_header": with_field(1, -5)}, "has shape|is damaged"),
     ({"2.bsgemm_header": with_field(3, 0)}, "is damaged"),
     ({"2.bsgemm_header": with_field(5, 7)}, "is damaged"),

@@ -41,6 +41,17 @@ def test_on_the_models_own_text(command, device):
         command("prune out again")
 
 
+def test_8_bit_weights(command, device):
+    printed = command(f"prune model out --density 0.75 --tokens 256 --length 32 --device {device} --quantize int8")
+    before, after = figures(printed, "perplexity")
+    assert after == pytest.approx(before, rel=0.1)
+    assert "weight error" in printed
+    assert [layer.weight_dtype for layer in bsgemm.Checkpoint("out").values()] == ["int8"] * 6
+    assert command("inspect out --no-masks").count("int8") == 6
+    with pytest.raises(SystemExit, match="already pruned"):
+        command("prune out again")
+
+
 def test_a_byte_order_mark_and_an_empty_folder(command, tmp_path):
     (tmp_path / "utf-8").mkdir()
     for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n")):
@@ -55,6 +66,7 @@ def test_a_byte_order_mark_and_an_empty_folder(command, tmp_path):
     [
         ("model model", "model exists"),
         ("model out --density 50", "--density is 50"),
+        ("model out --quantize-activations int8", "--quantize too"),
         ("model out --text missing", "No such file"),
         ("model out --text model/model.safetensors", "not UTF-8"),
         ("model out --text model/generation_config.json", "too short"),
