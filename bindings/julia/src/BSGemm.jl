@@ -14,6 +14,7 @@ export BlockSparseMatrix, Checkpoint, backward_weights
 export Plan, blocksize, blockcount, blockindices, weightsize, DeviceView, BSGemmError
 export forward!, backward_input!, backward_weights!, gemm!, chain!, pack!, unpack!
 export backward_activation!, backward_bias!, backward_gate!, block_norms!
+export quantize!, Float8E4M3, Float8E5M2
 export attention!, attention_backward!, select_blocks!
 export grouped_forward!, grouped_backward_input!, grouped_backward_weights!, experts!, experts_backward!
 
@@ -37,6 +38,7 @@ include("generated.jl")
 
 end
 
+include("float8.jl")
 include("library.jl")
 include("tensor.jl")
 include("plan.jl")

@@ -17,6 +17,7 @@ Base.@kwdef struct Options
     gate = nothing
     gather = nothing
     gated = false
+    x_scale = nothing
     w_scale = nothing
     up_scale = nothing
     down_scale = nothing
@@ -41,7 +42,8 @@ function raw_options!(held::Vector{Any}, options::Options, rank::Int)
         precision = encode(PRECISIONS, options.precision, "precision"), kernel_hint = text_pointer(hint),
         addend = hold_view!(held, strided(options.addend), rank), bias = vectors(options.bias),
         preactivation = hold_view!(held, options.preactivation, 0), gate = vectors(options.gate),
-        gather = vectors(from_zero(options.gather)), options.gated, w_scale = vectors(options.w_scale),
+        gather = vectors(from_zero(options.gather)), options.gated,
+        x_scale = vectors(options.x_scale), w_scale = vectors(options.w_scale),
         up_scale = vectors(options.up_scale), down_scale = vectors(options.down_scale),
         stream = raw_pointer(options.stream), workspace = raw_pointer(options.workspace),
         options.workspace_bytes, options.threads,
@@ -71,12 +73,13 @@ end
 | `addend` | broadcasts against the output |
 | `bias`, `gate` | one entry for each column, and for each block |
 | `preactivation` | receives `x * W + bias` |
+| `x_scale`, `w_scale` | the `Float32` scales of an 8-bit `x` or `w`; see [`quantize!`](@ref) |
 | `threads`, `stream` | the most CPU threads, and the address of a `cudaStream_t`; every call takes these |
 | `workspace`, `workspace_bytes` | the address and size of scratch memory; see [`query`](@ref) |
 """
 forward!(y, plan::Plan, x, w; options...) = call(Raw.bsgemm_forward, Any[plan], Any[x, w], y, Options(; options...))
 
-"`dx = dy * W'`. Takes `alpha`, `beta`, `addend`, `gate` and a workspace, as [`forward!`](@ref) does."
+"`dx = dy * W'`. Takes `alpha`, `beta`, `addend`, `gate`, the scales and a workspace, as [`forward!`](@ref) does."
 backward_input!(dx, plan::Plan, dy, w; options...) =
     call(Raw.bsgemm_backward_input, Any[plan], Any[dy, w], dx, Options(; options...))
 
@@ -116,6 +119,29 @@ pack!(packed, plan::Plan, dense; options...) = call(Raw.bsgemm_pack, Any[plan], 
 "The reverse of [`pack!`](@ref), with zeros at absent blocks."
 unpack!(dense, plan::Plan, packed; options...) =
     call(Raw.bsgemm_unpack, Any[plan], Any[packed], dense, Options(; options...))
+
+"""
+    quantize!(values, scales, x; options...)
+    quantize!(values, scales, plan, w; options...)
+
+Rounds to `values` of the same size, which are `Int8`, [`Float8E4M3`](@ref) or [`Float8E5M2`](@ref), and gives
+`(values, scales)`. A value stands for itself times its scale. The scales are `Float32`: `(M, batch...)` for the rows of
+`x`, `(N, batch...)` for the columns of W, or one in an array of no dimensions. If `scales` is `nothing`, they are read from
+the option `x_scale` or `w_scale`.
+"""
+quantize!(values, scales, x; options...) = round_into(Raw.bsgemm_quantize, Any[], x, values, scales, Options(; options...))
+quantize!(values, scales, plan::Plan, w; options...) =
+    round_into(Raw.bsgemm_quantize_weights, Any[plan], w, values, scales, Options(; options...))
+
+function round_into(@nospecialize(entry), leading::Vector, @nospecialize(from), @nospecialize(values), @nospecialize(scales),
+                    options::Options)
+    held = Any[]
+    GC.@preserve held begin
+        views = hold_view!(held, strided(from), 0), hold_view!(held, values, 0), hold_view!(held, scales, 0; inner = 1)
+        check(entry(leading..., views..., raw_options!(held, options, 0)))
+    end
+    return values, scales
+end
 
 "`dz = alpha * dy .* activation'.(preactivation)`. `dz` may be either input. Takes `activation`, `slope` and `alpha`."
 backward_activation!(dz, dy, preactivation; options...) =

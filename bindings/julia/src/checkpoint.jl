@@ -4,8 +4,9 @@
 The sparse layers of a safetensors file, an index of shards, or a folder that `save_pretrained` wrote. `keys` lists them.
 
 `checkpoint[name]` reads one, as `(; plan, weight, options)`, for `forward!(y, plan, x, weight; options...)`. The plan is
-for the CPU, and the arrays are copies. The options are `bias`, `gate`, `activation` and `slope`. Release 1.0 did not save
-the activation, which is then `:unknown` and must be overridden.
+for the CPU, and the arrays are copies. The options are `bias`, `gate`, `w_scale`, `activation` and `slope`. Release 1.0
+did not save the activation, which is then `:unknown` and must be overridden. A fourth field, `input_type`, is the plan's
+type, or the 8-bit one that the model quantised each row of `x` to.
 """
 mutable struct Checkpoint
     handle::Ptr{Raw.bsgemm_checkpoint}
@@ -47,7 +48,7 @@ function copy_of(pointer::Ptr{Raw.bsgemm_tensor})
     return copy(unsafe_wrap(Array, Ptr{T}(view.data), dims))
 end
 
-element_type(code) = @something decode(DTYPES, code) error("the layer is in bfloat16, which this Julia lacks")
+element_type(code) = @something decode(OPERAND_DTYPES, code) error("the layer is in bfloat16, which this Julia lacks")
 
 function Base.getindex(checkpoint::Checkpoint, name::AbstractString)
     found = Ref(Raw.bsgemm_layer())
@@ -58,10 +59,10 @@ function Base.getindex(checkpoint::Checkpoint, name::AbstractString)
         plan = Plan{element_type(layer.dtype)}(
             create, (layer.rows, layer.cols), (layer.block_rows, layer.block_cols); storage = decode(STORAGES, layer.storage))
         options = (
-            bias = copy_of(layer.bias), gate = copy_of(layer.gate),
+            bias = copy_of(layer.bias), gate = copy_of(layer.gate), w_scale = copy_of(layer.w_scale),
             activation = something(decode(ACTIVATIONS, layer.activation), :unknown),
             slope = layer.slope.source == Raw.BSGEMM_SCALAR_VALUE ? layer.slope.value : nothing,
         )
-        return (; plan, weight = copy_of(layer.weight), options)
+        return (; plan, weight = copy_of(layer.weight), options, input_type = element_type(layer.input_dtype))
     end
 end

@@ -31,9 +31,9 @@ const TUNINGS = enumeration("BSGEMM_TUNING_")
 const DTYPES = Dict{DataType,Int32}(Float16 => Raw.BSGEMM_F16, Float32 => Raw.BSGEMM_F32, Float64 => Raw.BSGEMM_F64)
 isdefined(Core, :BFloat16) && (DTYPES[Core.BFloat16] = Raw.BSGEMM_BF16)
 const Element = Union{keys(DTYPES)...}
-const ALL_DTYPES = merge(
-    DTYPES, Dict(Int8 => Raw.BSGEMM_I8, Int32 => Raw.BSGEMM_I32, Int64 => Raw.BSGEMM_I64, Bool => Raw.BSGEMM_BOOL),
-)
+const OPERAND_DTYPES =
+    merge(DTYPES, Dict(Int8 => Raw.BSGEMM_I8, Float8E4M3 => Raw.BSGEMM_F8_E4M3, Float8E5M2 => Raw.BSGEMM_F8_E5M2))
+const ALL_DTYPES = merge(OPERAND_DTYPES, Dict(Int32 => Raw.BSGEMM_I32, Int64 => Raw.BSGEMM_I64, Bool => Raw.BSGEMM_BOOL))
 
 function encode(codes, choice, what)
     haskey(codes, choice) && return codes[choice]

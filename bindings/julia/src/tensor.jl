@@ -54,7 +54,7 @@ The C view of an array, which the caller keeps alive. Julia's batch dimensions f
 them, so `(rows, cols, a, b)` becomes `[b, a, rows, cols]`. Dimensions of 1 are appended up to `rank`, as in broadcasting.
 With `inner = 1` it is a batch of vectors, and `(rows, a, b)` becomes `[b, a, rows]`.
 """
-function tensor(@nospecialize(array), rank::Int = 0; inner = 2, codes = DTYPES)
+function tensor(@nospecialize(array), rank::Int = 0; inner = 2, codes = OPERAND_DTYPES)
     isstrided(array) || throw(ArgumentError("an output is a $(typeof(array)); expected an array with strides"))
     code = dtype(eltype(array), codes)
     address = pointer(array)

@@ -30,6 +30,7 @@ end
     include("dense.jl")
     include("attention.jl")
     include("experts.jl")
+    include("quantization.jl")
     include("checkpoints.jl")
     include("known_faults.jl")
     include("manual.jl")

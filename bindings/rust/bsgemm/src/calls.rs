@@ -26,7 +26,7 @@ impl Plan {
         options.pass_to(|raw| unsafe { sys::bsgemm_forward(self.as_ptr(), x.raw(), w.raw(), y.raw(), raw) })
     }
 
-    /// dx = dy Wᵀ. Takes `alpha`, `beta`, `addend`, `gate` and `workspace`.
+    /// dx = dy Wᵀ. Takes `alpha`, `beta`, `addend`, `gate`, the scales and `workspace`.
     pub fn backward_input(&self, dy: View, w: View, dx: ViewMut, options: Options) -> Result<()> {
         options.pass_to(|raw| unsafe { sys::bsgemm_backward_input(self.as_ptr(), dy.raw(), w.raw(), dx.raw(), raw) })
     }
@@ -51,6 +51,13 @@ impl Plan {
     /// The reverse of [`pack`](Self::pack), with zeros at absent blocks.
     pub fn unpack(&self, packed: View, dense: ViewMut, options: Options) -> Result<()> {
         options.pass_to(|raw| unsafe { sys::bsgemm_unpack(self.as_ptr(), packed.raw(), dense.raw(), raw) })
+    }
+
+    /// As [`quantize`], for weights, with a scale for each output feature, `[..., N]`, or with `w_scale`.
+    pub fn quantize(&self, w: View, values: ViewMut, scales: Option<ViewMut>, options: Options) -> Result<()> {
+        let scales = scales.as_ref().map_or(ptr::null(), |view| view.raw());
+        options
+            .pass_to(|raw| unsafe { sys::bsgemm_quantize_weights(self.as_ptr(), w.raw(), values.raw(), scales, raw) })
     }
 
     /// Sums dW * W over each block into `[blocks]`, from the ungated dW. Takes `alpha`, `beta` and `addend`.
@@ -109,6 +116,23 @@ pub fn query_chain(mask: Option<&Plan>, a: View, b: View, c: View, e: &ViewMut, 
     CallInfo::from_query(options, |raw, info| unsafe {
         sys::bsgemm_query_chain(mask, a.raw(), b.raw(), c.raw(), e.raw(), raw, info)
     })
+}
+
+/// Rounds x `[..., M, K]` to 8-bit `values`, each of which stands for itself times its scale.
+///
+/// `scales` receives an `f32` for each row, `[..., M]`, or with the shape `[]` one for all. With `None` they are read from
+/// `x_scale`.
+///
+/// ```
+/// # use bsgemm::*;
+/// let (x, mut values, mut scale) = (View::new(&[254f32, -3.], &[2])?, [0i8; 2], [0f32]);
+/// quantize(x, ViewMut::new(&mut values, &[2])?, Some(ViewMut::new(&mut scale, &[])?), Options::new())?;
+/// assert_eq!((values, scale), ([127, -2], [2.]));
+/// # Ok::<(), Error>(())
+/// ```
+pub fn quantize(x: View, values: ViewMut, scales: Option<ViewMut>, options: Options) -> Result<()> {
+    let scales = scales.as_ref().map_or(ptr::null(), |view| view.raw());
+    options.pass_to(|raw| unsafe { sys::bsgemm_quantize(x.raw(), values.raw(), scales, raw) })
 }
 
 /// dz = alpha * dy * activation'(preactivation), element by element. Takes `activation`, `slope` and `alpha`.

@@ -34,6 +34,12 @@ pub struct Layer<'a> {
     pub bias: Option<View<'a>>,
     /// `[blocks]`.
     pub gate: Option<View<'a>>,
+    /// `[N]`, if the weight has 8 bits.
+    pub w_scale: Option<View<'a>>,
+    /// The weight's type: the plan's, or an 8-bit one.
+    pub weight_dtype: DType,
+    /// The plan's type, or the 8-bit one that the model quantised each row of x to.
+    pub input_dtype: DType,
     /// `None` in a file from release 1.0, which did not record it.
     pub activation: Option<Activation>,
     /// Of a leaky ReLU.
@@ -41,12 +47,13 @@ pub struct Layer<'a> {
 }
 
 impl<'a> Layer<'a> {
-    /// The bias, gate, activation and slope, for [`Plan::forward`]. That refuses them if the activation is unknown, until
-    /// [`Options::activation`] has set it.
+    /// The bias, gate, scales, activation and slope, for [`Plan::forward`]. That refuses them if the activation is
+    /// unknown, until [`Options::activation`] has set it.
     pub fn options(&self) -> Options<'a> {
         let options = self.activation.map_or(Options::with_unknown_activation(), |is| Options::new().activation(is));
         let options = self.bias.into_iter().fold(options, Options::bias);
         let options = self.gate.into_iter().fold(options, Options::gate);
+        let options = self.w_scale.into_iter().fold(options, Options::w_scale);
         self.slope.into_iter().fold(options, Options::slope)
     }
 }
@@ -83,12 +90,13 @@ impl Checkpoint {
         let (name, mut raw) = (c_string(name.as_bytes(), "name")?, sys::bsgemm_layer::default());
         // SAFETY: the checkpoint is live.
         check(unsafe { sys::bsgemm_checkpoint_read_layer(self.handle, name.as_ptr(), &mut raw) })?;
-        let dtype = [DType::F16, DType::Bf16, DType::F32, DType::F64].into_iter().find(|&is| is as i32 == raw.dtype);
-        let dtype = dtype.ok_or_else(|| Error::invalid(format!("the layer has the unknown type {}", raw.dtype)))?;
+        let dtype = |code| {
+            DType::of_operand(code).ok_or_else(|| Error::invalid(format!("the layer has the unknown type {code}")))
+        };
         let (shape, block) =
             ([raw.rows as usize, raw.cols as usize], [raw.block_rows as usize, raw.block_cols as usize]);
         let storage = if raw.storage == sys::BSGEMM_STORAGE_DENSE { Storage::Dense } else { Storage::Packed };
-        let desc = PlanDesc { storage, ..PlanDesc::new(shape, block, dtype) };
+        let desc = PlanDesc { storage, ..PlanDesc::new(shape, block, dtype(raw.dtype)?) };
         // SAFETY: the checkpoint owns the mask and the values, and neither changes nor frees them while it is borrowed.
         let view = |tensor: *const sys::bsgemm_tensor| unsafe { tensor.as_ref() }.copied().map(View::over);
         use Activation::{Gelu, GeluTanh, LeakyRelu, Relu, Silu};
@@ -98,6 +106,9 @@ impl Checkpoint {
             weight: view(raw.weight).expect("a layer that has been read has a weight"),
             bias: view(raw.bias),
             gate: view(raw.gate),
+            w_scale: view(raw.w_scale),
+            weight_dtype: dtype(raw.weight_dtype)?,
+            input_dtype: dtype(raw.input_dtype)?,
             activation: activations.into_iter().find(|&is| is as i32 == raw.activation),
             slope: (raw.slope.source == sys::BSGEMM_SCALAR_VALUE).then_some(raw.slope.value),
         })

@@ -19,6 +19,20 @@ pub enum DType {
     I64 = sys::BSGEMM_I64,
     /// For attention's masks.
     Bool = sys::BSGEMM_BOOL,
+    /// An 8-bit type, whose elements stand for their value times a scale.
+    I8 = sys::BSGEMM_I8,
+    /// Likewise: fp8 up to 448, with NaN and no infinity.
+    F8E4M3 = sys::BSGEMM_F8_E4M3,
+    /// Likewise: fp8 up to 57,344, with infinities and NaN.
+    F8E5M2 = sys::BSGEMM_F8_E5M2,
+}
+
+impl DType {
+    /// The type of a product's operand that has this code in the C interface.
+    pub(crate) fn of_operand(code: i32) -> Option<Self> {
+        use DType::{Bf16, F16, F32, F64, F8E4M3, F8E5M2, I8};
+        [F16, Bf16, F32, F64, I8, F8E4M3, F8E5M2].into_iter().find(|&dtype| dtype as i32 == code)
+    }
 }
 
 /// The bits of an IEEE binary16 number.
@@ -30,6 +44,16 @@ pub struct F16(pub u16);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Bf16(pub u16);
+
+/// The bits of an fp8 E4M3 number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct F8E4M3(pub u8);
+
+/// The bits of an fp8 E5M2 number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct F8E5M2(pub u8);
 
 /// A byte that is true unless it is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,4 +91,13 @@ unsafe impl Element for i64 {
 }
 unsafe impl Element for Bool {
     const DTYPE: DType = DType::Bool;
+}
+unsafe impl Element for i8 {
+    const DTYPE: DType = DType::I8;
+}
+unsafe impl Element for F8E4M3 {
+    const DTYPE: DType = DType::F8E4M3;
+}
+unsafe impl Element for F8E5M2 {
+    const DTYPE: DType = DType::F8E5M2;
 }

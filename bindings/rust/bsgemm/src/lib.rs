@@ -44,11 +44,12 @@ pub use attention::{Attention, Selection, Upstream};
 pub use bsgemm_sys as sys;
 pub use call_info::CallInfo;
 pub use calls::{
-    backward_activation, backward_activation_in_place, backward_bias, chain, gemm, query_chain, query_gemm, Product,
+    backward_activation, backward_activation_in_place, backward_bias, chain, gemm, quantize, query_chain, query_gemm,
+    Product,
 };
 pub use checkpoint::{Checkpoint, Layer};
 pub use device::{version, Device, DeviceInfo};
-pub use element::{Bf16, Bool, DType, Element, F16};
+pub use element::{Bf16, Bool, DType, Element, F16, F8E4M3, F8E5M2};
 pub use error::{Error, ErrorKind, Result};
 pub use experts::{Experts, ExpertsGradients, Groups};
 pub use options::{Activation, Association, Options, Scalar};

@@ -78,6 +78,7 @@ pub struct Options<'a> {
     bias: Option<View<'a>>,
     gate: Option<View<'a>>,
     gather: Option<View<'a>>,
+    x_scale: Option<View<'a>>,
     w_scale: Option<View<'a>>,
     up_scale: Option<View<'a>>,
     down_scale: Option<View<'a>>,
@@ -146,6 +147,11 @@ impl<'a> Options<'a> {
     pub fn gated(mut self, gated: bool) -> Self {
         self.raw.gated = gated.into();
         self
+    }
+
+    /// The `f32` scales of an 8-bit first operand, one for each row.
+    pub fn x_scale(self, x_scale: View<'a>) -> Self {
+        Self { x_scale: Some(x_scale), ..self }
     }
 
     /// The `f32` scales of 8-bit weights, one for each output feature.
@@ -227,6 +233,7 @@ impl<'a> Options<'a> {
             bias: input(&self.bias),
             gate: input(&self.gate),
             gather: input(&self.gather),
+            x_scale: input(&self.x_scale),
             w_scale: input(&self.w_scale),
             up_scale: input(&self.up_scale),
             down_scale: input(&self.down_scale),

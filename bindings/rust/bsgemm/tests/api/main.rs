@@ -7,4 +7,5 @@ mod dense;
 mod experts;
 mod known_faults;
 mod matrix;
+mod quantization;
 mod refusals;
