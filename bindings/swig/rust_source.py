@@ -23,7 +23,11 @@ def spell(ctype: CType) -> str:
 
 
 def doc_comment(declaration: Declaration, indent: str = "") -> list[str]:
-    return [f"{indent}/// {line}".rstrip() for line in declaration.comment]
+    # Outside code, rustdoc would take an index for a link.
+    text = re.sub(
+        r"`[^`]*`|\[(\w+)\]", lambda found: rf"\[{found[1]}\]" if found[1] else found[0], "\n".join(declaration.comment)
+    )
+    return [f"{indent}/// {line}".rstrip() for line in text.splitlines()]
 
 
 def handle_lines(handle: Declaration) -> Iterator[str]:

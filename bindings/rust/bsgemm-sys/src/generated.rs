@@ -740,7 +740,7 @@ extern "C" {
         info: *mut bsgemm_call_info,
     ) -> bsgemm_status;
 
-    /// y = x w[g] in the rows of each group g, with x `[rows, K]` and y `[rows, N]`. It also takes `activation`, `slope`,
+    /// y = x w\[g\] in the rows of each group g, with x `[rows, K]` and y `[rows, N]`. It also takes `activation`, `slope`,
     /// `gated`, `preactivation`, and a `bias` and `w_scale` of `[G, N]` or `[N]`. Past the last group, the product and the
     /// bias are zero.
     pub fn bsgemm_grouped_forward(
@@ -751,7 +751,7 @@ extern "C" {
         options: *const bsgemm_options,
     ) -> bsgemm_status;
 
-    /// dx = dy w[g]^T in the rows of each group g, with dy `[rows, N]` and dx `[rows, K]`. Past the last group it is zero.
+    /// dx = dy w\[g\]^T in the rows of each group g, with dy `[rows, N]` and dx `[rows, K]`. Past the last group it is zero.
     pub fn bsgemm_grouped_backward_input(
         dy: *const bsgemm_tensor,
         w: *const bsgemm_tensor,
@@ -760,7 +760,7 @@ extern "C" {
         options: *const bsgemm_options,
     ) -> bsgemm_status;
 
-    /// dw[g] = x^T dy over the rows of each group g, which is zero for an empty one.
+    /// dw\[g\] = x^T dy over the rows of each group g, which is zero for an empty one.
     pub fn bsgemm_grouped_backward_weights(
         x: *const bsgemm_tensor,
         dy: *const bsgemm_tensor,
@@ -780,10 +780,10 @@ extern "C" {
         info: *mut bsgemm_call_info,
     ) -> bsgemm_status;
 
-    /// y[t] = the sum over k, in that order, of weights[t, k] * down[e] activation(up[e] x[t]), where e = choice[t, k].
+    /// y\[t\] = the sum over k, in that order, of weights[t, k] * down\[e\] activation(up\[e\] x\[t\]), where e = choice[t, k].
     ///
     /// up and down have x's type, or 8 bits with `up_scale` `[E, f or 2f]` and `down_scale` `[E, d]`. For a backward pass,
-    /// give a `preactivation` `[tokens * top, f or 2f]` of x's type. It receives up[e] x[t] for each choice, in the order of
+    /// give a `preactivation` `[tokens * top, f or 2f]` of x's type. It receives up\[e\] x\[t\] for each choice, in the order of
     /// a stable sort by expert, and then zeros for those skipped.
     pub fn bsgemm_experts(
         x: *const bsgemm_tensor,
