@@ -31,7 +31,7 @@ class ExpertsCall(Call):
         stream: Stream = None,
         threads: int | None = None,
     ) -> None:
-        super().__init__(name, first, stream, threads)
+        super().__init__(name, first, stream, threads, quantized=True)
         self.dtype: int = _raw.bsgemm_tensor_dtype_get(self.first)
         self.prefer(precision, kernel_hint)
         if workspace is not None:
@@ -106,7 +106,7 @@ class Experts:
         out_dtype: object = None,
         **options: Any,
     ) -> Any:
-        """Returns dy @ w[g].T in the rows of each group g. The arguments are as in `grouped`; dy is what is gathered."""
+        """Returns dy @ w[g].T in the rows of each group g. The options are as in `grouped`; dy is what is gathered."""
         call = ExpertsCall("dy", dy, **options)
         second = call.view("w", w)
         return self._product("backward_input", call, second, ends, gather, (alpha, beta, addend), out, out_dtype)
@@ -125,7 +125,7 @@ class Experts:
         out_dtype: object = None,
         **options: Any,
     ) -> Any:
-        """Returns [G, K, N]: x.T @ dy over each group's rows. The arguments are as in `grouped`; x is what is gathered."""
+        """Returns [G, K, N]: x.T @ dy within each group. The options are as in `grouped`; x is what is gathered."""
         call = ExpertsCall("x", x, **options)
         second = call.view("dy", dy)
         return self._product("backward_weights", call, second, ends, gather, (alpha, beta, addend), out, out_dtype)

@@ -11,7 +11,7 @@ from bsgemm._block_lists import read_count, read_rule
 from bsgemm._geometry import Pair, block_sides
 from bsgemm.torch._attention_kernels import attend, differentiate, empty_gradients, empty_lists, empty_results, select
 from bsgemm.torch._operands import autocast, refuse_tangents
-from bsgemm.torch._registry import define, is_plain
+from bsgemm.torch._registry import are_plain, define
 
 _SHARED = "Tensor? lengths, Tensor? page_table, int[2] block, float? scale, bool causal, SymInt before, SymInt after"
 _SETTINGS = f"Tensor? mask, Tensor? indices, Tensor? counts, {_SHARED}, bool atomics"
@@ -46,7 +46,7 @@ def attention(
     refuse_tangents(q, k, v)
     q, k, v = autocast(q, k, v)
     arguments = q, k, v, *tensors[3:], *_settings(block, scale, causal, window), bool(atomics)
-    if not _are_plain(q, k, v, *tensors[3:]):
+    if not are_plain(q, k, v, *tensors[3:]):
         results = _operator(*arguments)
     elif torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
         results = _Function.apply(*arguments)
@@ -77,7 +77,7 @@ def select_blocks(
     rule, settings = read_rule(density, mass, nearby), _settings(block, scale, causal, window)
     keys = k.shape[2] * (1 if page_table is None or page_table.dim() == 0 else page_table.shape[-1])
     width = rule.longest_list(q.shape[2], keys, settings[0], causal) if most is None else read_count(most, "most")
-    run = select if _are_plain(q, k, lengths, page_table) else _selection_operator
+    run = select if are_plain(q, k, lengths, page_table) else _selection_operator
     return run(q, k, (k if per_group else q).shape[1], width, *rule, lengths, page_table, *settings)
 
 
@@ -100,13 +100,6 @@ def _check(tensors: Sequence[Any]) -> None:
         if index < 3 and tensor.dim() != 4:
             shape = list(tensor.shape)
             raise ValueError(f"{_TENSORS[index]}.shape is {shape}; expected [batch, heads, tokens, head size]")
-
-
-def _are_plain(first: Tensor, *others: Tensor | None) -> bool:
-    """Then the dispatcher, which takes longer than the rest of a call, can be skipped."""
-    return is_plain(first, first) and all(
-        each is None or (type(each) is Tensor and not each.is_neg()) for each in others
-    )
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -135,7 +128,7 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Any, ...]:
         # The operator is what refuses a second derivative.
-        is_direct = dout is not None and not torch.is_grad_enabled() and _are_plain(dout, dlse)
+        is_direct = dout is not None and not torch.is_grad_enabled() and are_plain(dout, dlse)
         return _gradients(ctx, dout, dlse, differentiate if is_direct else _backward_operator)
 
 

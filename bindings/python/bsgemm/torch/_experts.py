@@ -9,7 +9,7 @@ from torch import Tensor
 from bsgemm.torch import _experts_kernels as kernels
 from bsgemm.torch._kernels import sum_dtype
 from bsgemm.torch._operands import autocast, refuse_tangents
-from bsgemm.torch._registry import define, is_plain
+from bsgemm.torch._registry import are_plain, define
 
 
 def grouped(x: Tensor, w: Tensor, ends: Tensor, *, bias: Tensor | None = None, w_scale: Tensor | None = None) -> Tensor:
@@ -31,7 +31,8 @@ def grouped(x: Tensor, w: Tensor, ends: Tensor, *, bias: Tensor | None = None, w
     x, w, bias = autocast(x, w, bias)
     _refuse_quantized_gradient("w", w, w_scale)
     arguments = x, w, ends, bias, w_scale
-    y: Tensor = (kernels.multiply_groups if _is_direct(arguments) else _grouped)(*arguments)
+    run = kernels.multiply_groups if not _is_recorded(arguments) and are_plain(*arguments) else _grouped
+    y: Tensor = run(*arguments)
     return y
 
 
@@ -51,11 +52,12 @@ def experts(
     """`bsgemm.experts`, differentiable in x, up, down and the router's weights.
 
     x may have any leading dimensions, which `choice` and `weights` then have too. The routing is read on the device at
-    every call, and at every replay of a CUDA graph. Beside its inputs, it keeps only the pre-activation for the backward
-    pass. 8-bit experts and their scales get no gradient, and are widened for the others'.
+    every call, and at every replay of a CUDA graph. Beside its inputs, it keeps only the pre-activation for the
+    backward pass. 8-bit experts and their scales get no gradient, and are widened for the others'.
     """
     _check(up=(up, "E, 2f or f, d"), down=(down, "E, d, f"))
     _check_tokens(x, choice, weights)
+    _check_activation(activation, slope)
     _check_optional(up_scale=up_scale, down_scale=down_scale)
     refuse_tangents(x, up, down, weights, up_scale, down_scale)
     x, up, down = autocast(x, up, down)
@@ -67,8 +69,9 @@ def experts(
     if x.dim() != 2:
         x, choice, weights = (each.unsqueeze(0).flatten(0, -2) for each in (x, choice, weights))
     tensors = x, up, down, choice, weights, up_scale, down_scale
-    run = kernels.run_experts if _is_direct(tensors) else _experts
-    y: Tensor = run(*tensors, activation, bool(gated), slope, _is_recorded(tensors))[0]
+    is_recorded = _is_recorded(tensors)
+    run = kernels.run_experts if not is_recorded and are_plain(*tensors) else _experts
+    y: Tensor = run(*tensors, activation, bool(gated), slope, is_recorded)[0]
     return y if len(shape) == 2 else y.view(shape)
 
 
@@ -96,6 +99,13 @@ def _check_tokens(x: Tensor, choice: Tensor, weights: Tensor) -> None:
         )
 
 
+def _check_activation(activation: object, slope: object) -> None:
+    if activation is not None and not isinstance(activation, str):
+        raise TypeError(f"activation is {activation!r}; expected its name, such as 'silu'")
+    if isinstance(slope, Tensor):
+        raise TypeError("slope is a tensor; expected a number, as it gets no gradient")
+
+
 def _refuse_quantized_gradient(name: str, values: Tensor, scales: Tensor | None) -> None:
     if scales is not None and _is_recorded((values, scales)):
         raise ValueError(f"{name} or its scales require a gradient; expected 8-bit weights to be frozen")
@@ -105,21 +115,16 @@ def _is_recorded(tensors: Sequence[Tensor | None]) -> bool:
     return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
 
 
-def _is_direct(tensors: Sequence[Any]) -> bool:
-    """Then the dispatcher, which takes as long as the rest of a call, can be skipped."""
-    return all(each is None or is_plain(tensors[0], each) for each in tensors) and not _is_recorded(tensors)
-
-
 def _widened(values: Tensor, scales: Tensor | None, dtype: torch.dtype) -> Tensor:
     """Of [G, N, K] weights."""
-    return values if scales is None else (values.to(scales.dtype) * scales.unsqueeze(-1)).to(dtype)
+    return values if scales is None else values.to(dtype).mul_(scales.unsqueeze(-1))
 
 
 # ---- grouped
 
 
 def _save_grouped(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    x, w, ends, bias, w_scale = inputs
+    x, w, ends, _, w_scale = inputs
     wants_dx, wants_dw = ctx.needs_input_grad[:2]
     ctx.is_transposed = w.stride(1) == 1 and w.stride(2) != 1
     ctx.save_for_backward(x if wants_dw else None, w if wants_dx else None, ends, w_scale)

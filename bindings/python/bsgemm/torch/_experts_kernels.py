@@ -1,4 +1,4 @@
-"""Grouped products and experts on plain tensors, with no autograd, and with PyTorch's streams, threads and allocator."""
+"""Grouped products and experts on plain tensors: no autograd, and PyTorch's streams, threads and allocator."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,8 +36,7 @@ class _OnDevice(Experts):
 
 def _run(function: str, *arguments: Any, **keywords: Any) -> Any:
     functions = _OnDevice(arguments[0])
-    keywords = {name: aligned(value) for name, value in keywords.items()}
-    return getattr(functions, function)(*map(aligned, arguments), **keywords, **functions.options)
+    return getattr(functions, function)(*arguments, **keywords, **functions.options)
 
 
 def empty_product(x: Tensor, w: Tensor, *others: object) -> Tensor:
@@ -45,7 +44,8 @@ def empty_product(x: Tensor, w: Tensor, *others: object) -> Tensor:
 
 
 def multiply_groups(x: Tensor, w: Tensor, ends: Tensor, bias: Tensor | None, w_scale: Tensor | None) -> Tensor:
-    y: Tensor = _run("grouped", in_rows(x), w, ends, bias=bias, w_scale=w_scale, out=empty_product(x, w))
+    keywords = {"bias": aligned(bias), "w_scale": aligned(w_scale), "out": empty_product(x, w)}
+    y: Tensor = _run("grouped", in_rows(x), aligned(w), ends, **keywords)
     return y
 
 
@@ -67,8 +67,9 @@ def empty_results(x: Tensor, up: Tensor, down: Tensor, choice: Tensor, *others: 
 def run_experts(x: Tensor, up: Tensor, down: Tensor, choice: Tensor, weights: Tensor, *others: Any) -> tuple[Any, ...]:
     up_scale, down_scale, activation, gated, slope, keeps = others
     y, z = empty_results(x, up, down, choice, keeps)
-    keywords = {"up_scale": up_scale, "down_scale": down_scale, "slope": slope, "preactivation": z if keeps else None}
-    _run("experts", in_rows(x), up, down, choice, weights, activation, gated, out=y, **keywords)
+    arguments = in_rows(x), aligned(up), aligned(down), choice, weights, activation, gated
+    scales = {"up_scale": aligned(up_scale), "down_scale": aligned(down_scale)}
+    _run("experts", *arguments, slope=slope, preactivation=z if keeps else None, out=y, **scales)
     return y, z
 
 
@@ -92,5 +93,5 @@ def differentiate_experts(dy: Tensor, x: Tensor, *others: Any) -> tuple[Tensor, 
     *arguments, slope, wanted = others
     gradients = empty_gradients(dy, x, *others)
     outputs = {name: each for name, each, is_wanted in zip(GRADIENTS, gradients, wanted, strict=True) if is_wanted}
-    _run("experts_backward", in_rows(dy), in_rows(x), *arguments, slope=slope, wanted=(), **outputs)
+    _run("experts_backward", in_rows(dy), in_rows(x), *map(aligned, arguments), slope=slope, wanted=(), **outputs)
     return gradients

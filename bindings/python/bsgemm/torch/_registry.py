@@ -24,6 +24,13 @@ def is_plain(a: Tensor, b: Tensor) -> bool:
     )
 
 
+def are_plain(first: Tensor, *others: Tensor | None) -> bool:
+    """Then the dispatcher, which takes longer than the rest of a call, can be skipped."""
+    return is_plain(first, first) and all(
+        each is None or (type(each) in _PLAIN and not each.is_neg()) for each in others
+    )
+
+
 def define(
     schema: str,
     kernel: Callable[..., Any],

@@ -251,6 +251,8 @@ def test_refusals(device):
         (lambda: experts(x, up, down, weights, choice), TypeError, "choice.dtype is float32"),
         (lambda: experts(x.half(), up, down, choice, weights), ValueError, "up.dtype"),
         (lambda: experts(x, up, down, choice.to("meta"), weights), ValueError, "meta"),
+        (lambda: experts(x, up, down, choice, weights, functional.silu), TypeError, "its name"),
+        (lambda: experts(x, up, down, choice, weights, slope=x[0, 0]), TypeError, "slope is a tensor"),
         (lambda: grouped(x, down, [10, 20, 30, 40, 50]), TypeError, "ends is a list"),
         (lambda: torch.func.jvp(lambda x: ours(x, up, down, weights, choice), (x,), (x,)), NotImplementedError, "jvp"),
     ]:
