@@ -175,3 +175,17 @@ def test_the_attention_manuals_code():
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/attention.md").read_text("utf-8"), re.DOTALL):
         exec(code, names)
     assert names["out"].shape == names["new"].shape and names["out"].isfinite().all()
+
+
+def test_the_experts_manuals_code():
+    pytest.importorskip("transformers")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/experts.md").read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+    x, y, rows = names["x"], names["y"], names["rows"]
+    assert names["router"].weight.grad.any() and names["logits"].isfinite().all()
+    torch.testing.assert_close(torch.from_numpy(names["dup"]), names["up"].grad)
+    assert (names["y8"] - y).norm() < 0.03 * y.norm()
+    torch.testing.assert_close(
+        rows[100:], torch.cat([x[100:250] @ names["w"][2], torch.zeros(6, 32)]), atol=1e-4, rtol=0
+    )
