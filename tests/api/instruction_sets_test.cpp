@@ -1,4 +1,6 @@
 // Each of the CPU's instruction sets, forced through the hint, on shapes that reach every edge of its kernels.
+#include <algorithm>
+
 #include "testing.h"
 
 namespace api_test {
@@ -9,6 +11,9 @@ std::vector<std::string> kernels_of_this_cpu() {
   std::vector<std::string> kernels;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f")) kernels.emplace_back("cpu:avx512");
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512bf16")) {
+    kernels.emplace(__builtin_cpu_is("intel") ? kernels.end() : kernels.begin(), "cpu:avx512bf16");
+  }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) kernels.emplace_back("cpu:avx2");
 #endif
 #ifdef __aarch64__
@@ -61,7 +66,10 @@ void add_dense_cases(const std::string& kernel, Random& random, ProductCases& ca
 TEST_CASE("cpu: an instruction set that the CPU lacks is passed over", "[cpu][instruction_sets]") {
   const std::vector<std::string> usable = kernels_of_this_cpu();
   CHECK(kernel_chosen_by("cpu") == usable.front());
-  CHECK(kernel_chosen_by("cpu:avx512,cpu:neon,cpu:avx2,cpu:baseline") == usable.front());
+  const std::vector<std::string> all{"cpu:avx512bf16", "cpu:avx512", "cpu:neon", "cpu:avx2", "cpu:baseline"};
+  std::string hint;
+  for (const std::string& kernel : all) hint += kernel + ",";
+  CHECK(kernel_chosen_by(hint) == *std::ranges::find_first_of(all, usable));
 }
 
 TEST_CASE("cpu: each instruction set runs small batches, panels and their remainders", "[cpu][instruction_sets]") {
@@ -69,6 +77,19 @@ TEST_CASE("cpu: each instruction set runs small batches, panels and their remain
   Random random(1);
   for (const std::string& kernel : kernels_of_this_cpu()) {
     for (const int64_t m : {1, 2, 3, 4, 7, 16, 29, 64, 210}) add_cases(kernel, m, random, cases);
+  }
+  expect_correct(BSGEMM_CPU, cases);
+}
+
+TEST_CASE("cpu: each instruction set runs panels of bf16, which some multiply in pairs", "[cpu][instruction_sets]") {
+  ProductCases all, cases;
+  Random random(3);
+  for (const std::string& kernel : kernels_of_this_cpu()) {
+    for (const int64_t m : {29, 210}) add_cases(kernel, m, random, all);
+  }
+  for (ProductCase test : all) {
+    test.dtype = BSGEMM_BF16;
+    if (test.product != kBackwardWeights) cases.push_back(test);
   }
   expect_correct(BSGEMM_CPU, cases);
 }

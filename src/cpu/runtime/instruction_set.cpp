@@ -15,17 +15,22 @@
 namespace bsgemm::cpu {
 namespace {
 
-#ifdef __x86_64__
-constexpr std::array kBuilt{&kAvx512, &kAvx2, &kBaseline};
+using Sets = std::span<const InstructionSet* const>;
 
-/// Each set needs all that the next one does.
-size_t first_usable() {
+#ifdef __x86_64__
+Sets find_usable() {
+  // Each set needs all that the next one does.
+  static constexpr std::array kBuilt{&kAvx512Bf16, &kAvx512, &kAvx2, &kBaseline};
+  // On Intel's recent cores the bf16 dot product is slower than two fp32 FMAs.
+  static constexpr std::array kOnIntel{&kAvx512, &kAvx512Bf16, &kAvx2, &kBaseline};
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
   // These also check that the operating system saves the registers.
   __builtin_cpu_init();
-  if (!has_f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 2;
-  return __builtin_cpu_supports("avx512f") ? 0 : 1;
+  if (!has_f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Sets(kBuilt).last(1);
+  if (!__builtin_cpu_supports("avx512f")) return Sets(kBuilt).last(2);
+  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512bf16")) return Sets(kBuilt).last(3);
+  return __builtin_cpu_is("intel") ? kOnIntel : kBuilt;
 }
 #else
 #ifdef __aarch64__
@@ -34,14 +39,14 @@ constexpr std::array kBuilt{&kNeon, &kBaseline};
 constexpr std::array kBuilt{&kBaseline};
 #endif
 
-size_t first_usable() { return 0; }
+Sets find_usable() { return kBuilt; }
 #endif
 
 }  // namespace
 
 std::span<const InstructionSet* const> usable_instruction_sets() {
-  static const size_t kFirst = first_usable();
-  return std::span(kBuilt).subspan(kFirst);
+  static const Sets kUsable = find_usable();
+  return kUsable;
 }
 
 const InstructionSet& choose_instruction_set(std::string_view hint) {

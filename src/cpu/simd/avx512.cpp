@@ -33,5 +33,6 @@ struct Avx512 {
 }  // namespace
 
 constinit const InstructionSet kAvx512 = simd::instruction_set<Avx512>("avx512");
+constinit const InstructionSet kAvx512Bf16 = simd::instruction_set<Avx512>("avx512bf16", &kAvx512Pairs);
 
 }  // namespace bsgemm::cpu

@@ -130,14 +130,28 @@ struct Kernels {
   ElementKernels<Real> elements[kTypes.size()];  ///< In the order of DType.
 };
 
+/// For a dot product of bf16 pairs. A pair is two consecutive terms in the bits of a float, the first in the low half.
+struct PairKernels {
+  /// From bf16 to pairs, of any extent. They store whole vectors, with zeros past the source's edge.
+  void (*along_rows)(const Transfer&);             ///< to[row][col / 2]
+  void (*along_rows_transposed)(const Transfer&);  ///< to[col / 2][row]
+  void (*across_rows)(const Transfer&);            ///< to[row / 2][col]
+  /// The exponent field of the least nonzero value, or 256.
+  int (*least_exponent)(const float* pairs, int64_t rows, int64_t cols, int64_t stride);
+  void (*accumulate)(const Accumulation<float>&);          ///< Flushes subnormal factors and sums to zero.
+  void (*accumulate_widened)(const Accumulation<float>&);  ///< Keeps them, and is slower.
+};
+
 struct InstructionSet {
   const char* name;
   Kernels<float> fp32;
   Kernels<double> fp64;
   void (*activate)(float* values, Activation activation, float slope, int64_t count);
+  const PairKernels* pairs;  ///< Null without such an instruction.
 };
 
 // Each exists only in a build for its architecture.
-extern const InstructionSet kAvx512, kAvx2, kNeon, kBaseline;
+extern const InstructionSet kAvx512Bf16, kAvx512, kAvx2, kNeon, kBaseline;
+extern const PairKernels kAvx512Pairs;
 
 }  // namespace bsgemm::cpu

@@ -114,7 +114,8 @@ class RegisterTile {
 #pragma GCC unroll 8
         for (int i = 0; i < Rows; i++) {
 #pragma GCC unroll 4
-          for (int v = 0; v < Vectors; v++) sums[i][v] += scalars[i * scalar_stride] * terms[v];
+          for (int v = 0; v < Vectors; v++)
+            sums[i][v] = S::multiply_add(sums[i][v], scalars[i * scalar_stride], terms[v]);
         }
         if constexpr (PrefetchesEachTerm) {
 #pragma GCC unroll 4

@@ -42,8 +42,9 @@ consteval Kernels<typename S::Real> kernels() {
 }
 
 template <typename Isa>
-consteval InstructionSet instruction_set(const char* name) {
-  return {name, kernels<Simd<Isa, float>>(), kernels<Simd<Isa, double>>(), Activator<Simd<Isa, float>>::activate};
+consteval InstructionSet instruction_set(const char* name, const PairKernels* pairs = nullptr) {
+  return {name, kernels<Simd<Isa, float>>(), kernels<Simd<Isa, double>>(), Activator<Simd<Isa, float>>::activate,
+          pairs};
 }
 
 }  // namespace bsgemm::cpu::simd

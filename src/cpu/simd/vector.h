@@ -65,6 +65,10 @@ class Simd {
     write<uint16_t>(to, __builtin_convertvector(rounded >> 16U, Shorts));
   }
 
+  [[gnu::always_inline]] static Vector multiply_add(Vector sums, Real scalar, Vector terms) {
+    return sums + scalar * terms;
+  }
+
   template <int Bit = 1>
   [[gnu::always_inline]] static void transpose(Vector (&rows)[kLanes]) {
     if constexpr (Bit < kLanes) {

@@ -11,6 +11,11 @@ namespace bsgemm::cpu {
 /// Rows are summed over, and columns are the output's. A line is a block column.
 class OrientedPattern {
  public:
+  /// Features that are consecutive both before and after packing.
+  struct Stretch {
+    int32_t first, packed, count;
+  };
+
   OrientedPattern(const Pattern& pattern, ProductKind kind);
 
   [[nodiscard]] const Pattern& pattern() const { return pattern_; }
@@ -33,17 +38,13 @@ class OrientedPattern {
   /// Packed inputs leave out the features of empty block rows.
   [[nodiscard]] int64_t packed_depth() const { return packed_offsets_.back(); }
   [[nodiscard]] int64_t packed_offset(int32_t block_row) const { return packed_offsets_[block_row]; }
+  [[nodiscard]] const std::vector<Stretch>& stretches() const { return stretches_; }
   /// Packs rows of the product's first operand, from `first_row` on, to `to`, which has the features along its rows.
   /// Scales that lie along the sum are applied here, so that the weights can be read in place.
   void pack_inputs(const Product& product, int64_t entry, int64_t first_row, const Tile& to, int64_t rows,
                    const InstructionSet& set) const;
 
  private:
-  /// Features that are consecutive both before and after packing.
-  struct Stretch {
-    int32_t first, packed, count;
-  };
-
   const Pattern& pattern_;
   bool transposed_;
   Geometry geometry_;

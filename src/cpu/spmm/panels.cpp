@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include "cpu/parts/epilogue.h"
 #include "cpu/parts/scratch.h"
 #include "cpu/runtime/thread_pool.h"
+#include "cpu/spmm/paired_operands.h"
 
 namespace bsgemm::cpu {
 namespace {
@@ -15,16 +17,23 @@ namespace {
 constexpr int64_t kMostPanelVectors = 12;
 constexpr int64_t kMostPanelBytes = 16 << 20;  // Beyond this a panel is one vector wide.
 constexpr int64_t kStripCols = 128;            // Of the output, summed before they are written.
-// Terms that are summed at once, from the first-level cache. Only a block that is that deep gets more than the usual.
+// Terms, or pairs of them, that are summed at once, from the first-level cache. Only a block that is that deep gets
+// more than the usual.
 constexpr int64_t kUsualChunkDepth = 96, kMostChunkDepth = 128;
 constexpr int64_t kItemsPerThread = 4;
 constexpr int64_t kPrefetchedEntries = 32;  // How far ahead in the lines.
+
+/// How many terms one number of a panel holds.
+int64_t packing_of(const OrientedPattern& pattern, const Product& product, const InstructionSet& set) {
+  return PairedOperands::serves(pattern, product, set) ? 2 : 1;
+}
 
 /// A whole number of vectors, and of register tiles where it can be.
 int64_t panel_rows(const OrientedPattern& pattern, const Product& product, const InstructionSet& set) {
   const int64_t lanes = lanes_of(set, product.a.dtype);
   const int64_t tile = set.fp32.tile_vectors;
-  const int64_t vector_bytes = std::max<int64_t>(pattern.packed_depth(), 1) * set.fp32.lanes * int64_t{sizeof(float)};
+  const int64_t depth = ceil_div(pattern.packed_depth(), packing_of(pattern, product, set));
+  const int64_t vector_bytes = std::max<int64_t>(depth, 1) * set.fp32.lanes * int64_t{sizeof(float)};
   const int64_t fitting = core_cache_bytes() * 3 / 4 / vector_bytes / tile * tile;
   const int64_t vectors = tile * vector_bytes > kMostPanelBytes ? 1 : std::clamp(fitting, tile, kMostPanelVectors);
   return std::min(vectors, ceil_div(product.rows, lanes)) * lanes;
@@ -43,12 +52,13 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
         weights_(pattern.weights(product, 0)),
         by_terms_(std::abs(weights_.origin.row_stride) < std::abs(weights_.origin.col_stride)),
         in_place_(can_read_in_place()),
-        chunk_depth_(std::clamp<int64_t>(geometry_.block_rows, kUsualChunkDepth, kMostChunkDepth)),
-        panel_(arena, pattern.packed_depth(), panel_rows(pattern, product, set)),
-        chunk_(arena, in_place_ ? 0 : std::min<int64_t>(kStripCols, geometry_.block_cols),
-               spread_stride<Real>(chunk_depth_)),
+        packing_(packing_of(pattern, product, set)),
+        chunk_depth_(std::clamp<int64_t>(geometry_.block_rows / packing_, kUsualChunkDepth, kMostChunkDepth)),
+        panel_(arena, ceil_div(pattern.packed_depth(), packing_), panel_rows(pattern, product, set)),
+        chunk_(arena, in_place_ || packing_ > 1 ? 0 : chunk_cols(), spread_stride<Real>(chunk_depth_)),
         sums_(arena, kStripCols, panel_.stride()) {
     for (int32_t v = 0; v < kMostPanelVectors; v++) vector_offsets_[v] = v * kernels_.lanes;
+    if (packing_ > 1) pairs_.emplace(arena, pattern, product, set, Extent{chunk_depth_, chunk_cols()});
   }
 
   /// Panels are numbered through the whole batch.
@@ -78,6 +88,8 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
   }
 
  private:
+  [[nodiscard]] int64_t chunk_cols() const { return std::min<int64_t>(kStripCols, geometry_.block_cols); }
+
   /// Weights with longer strides would evict each other, so they are copied, as are those that need arithmetic.
   [[nodiscard]] bool can_read_in_place() const {
     const Tile& weights = weights_.origin;
@@ -87,7 +99,12 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
 
   /// Only a block that is used up in one chunk gains from being prefetched.
   [[nodiscard]] bool prefetches() const {
-    return geometry_.block_rows <= kMostChunkDepth && geometry_.block_cols <= kStripCols;
+    return geometry_.block_rows <= kMostChunkDepth * packing_ && geometry_.block_cols <= kStripCols;
+  }
+
+  [[nodiscard]] int64_t prefetch_bytes(int64_t cols) const {
+    if (!prefetches()) return 0;
+    return cols * size_of(product_.b.dtype) * (product_.storage == Storage::kPacked ? packing_ : 1);
   }
 
   [[nodiscard]] int64_t prefetch_stride() const {
@@ -104,6 +121,8 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
     vectors_ = ceil_div(rows_, kernels_.lanes);
     weights_ = pattern_.weights(product_, entry);
     destination_ = Destination::of(product_, entry).at(row, 0);
+    if (pairs_)
+      return pairs_->pack_inputs(Tile::of(product_.a, product_.batch, entry).at(row, 0), rows_, panel_.tile());
     // Lanes past the last row are never written out, but subnormal garbage in them would be slow.
     if (rows_ % kernels_.lanes != 0) std::fill(panel_.row(0), panel_.row(pattern_.packed_depth()), Real{0});
     pattern_.pack_inputs(product_, entry, row, panel_.tile().transposed(), rows_, set_);
@@ -124,20 +143,26 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
                             .vector_step = panel_.stride(),
                             .sums = sums,
                             .sums_stride = sums_.stride(),
-                            .upcoming_bytes = prefetches() ? cols * size_of(product_.b.dtype) : 0,
+                            .upcoming_bytes = prefetch_bytes(cols),
                             .upcoming_stride = prefetch_stride()};
     Run<Real>* run = runs_.data();
     int64_t depth = 0;
     const auto flush = [&] {
       work.run_count = std::exchange(run, runs_.data()) - runs_.data();
-      kernels_.accumulate(work);
+      accumulate(work, depth);
       work.adds = true;
       depth = 0;
     };
-    const auto add = [&](Tile part, const Real* inputs, int64_t terms, Real gate, const std::byte* upcoming) {
+    // Adds `count` rows of a block, which meet the packed inputs from `first` on.
+    const auto add = [&](Tile part, int32_t block_row, int64_t first, int64_t count, Real gate,
+                         const std::byte* upcoming) {
+      const bool is_paired = !Plain && pairs_;
+      const int64_t terms = is_paired ? ceil_div(count, 2) : count;
+      const Real* inputs = panel_.row(is_paired ? first / 2 : first);
       if (depth + terms > chunk_depth_) flush();
       if (!Plain && !in_place_) {
-        part = pack_weights(part, {terms, cols}, depth, gate);
+        part = is_paired ? pairs_->pack_weights(part, {count, cols}, block_row, depth)
+                         : pack_weights(part, {count, cols}, depth, gate);
         work.scalar_step = part.row_stride;
         work.scalar_stride = part.col_stride;
       }
@@ -161,14 +186,21 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
       const std::byte* upcoming = weights(later.block, {later.cross, later_line}).data;
       const Tile whole = weights(block, {block_row, line}).at(0, col);
       if constexpr (Plain) {
-        add(whole, panel_.row(first), terms, gate, upcoming);
+        add(whole, block_row, first, terms, gate, upcoming);
       } else {
-        for (int64_t done = 0; done < terms; done += chunk_depth_) {
-          add(whole.at(done, 0), panel_.row(first + done), std::min(terms - done, chunk_depth_), gate, upcoming);
+        for (int64_t done = 0, step = chunk_depth_ * packing_; done < terms; done += step) {
+          add(whole.at(done, 0), block_row, first + done, std::min(terms - done, step), gate, upcoming);
         }
       }
     }
     flush();
+  }
+
+  void accumulate(const Accumulation<Real>& work, int64_t depth) {
+    if constexpr (std::is_same_v<Real, float>) {
+      if (pairs_) return pairs_->accumulate(work, depth);
+    }
+    kernels_.accumulate(work);
   }
 
   /// Keeps the order that the weights have in memory, so that the copy need not transpose.
@@ -188,9 +220,11 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
   BlockTiles weights_;
   bool by_terms_;  ///< Whether a column's weights are closer together than a row's.
   bool in_place_;
-  int64_t chunk_depth_;
-  int64_t chunk_blocks_ = ceil_div(chunk_depth_, geometry_.block_rows);  ///< How far ahead weights are prefetched.
+  int64_t packing_, chunk_depth_;
+  int64_t chunk_blocks_ =
+      ceil_div(chunk_depth_ * packing_, geometry_.block_rows);  ///< How far ahead weights are prefetched.
   Scratch<Real> panel_, chunk_, sums_;
+  std::optional<PairedOperands> pairs_;
   std::array<int32_t, kMostPanelVectors> vector_offsets_{};
   std::array<Run<Real>, kMostChunkDepth> runs_{};
 
