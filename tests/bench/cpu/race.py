@@ -1,9 +1,8 @@
-"""Times the contenders in turn, again and again, so that all meet the same noise."""
+"""Times and checks the contenders of one fp32 product."""
 
 import os
 import statistics
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +10,8 @@ import numpy as np
 from abi import Functions
 from cpu import mkl, ours, peers
 from cpu.problem import Contender, Layer
+from cpu.timing import median_seconds, time_warm
 
-SAMPLE_SECONDS = 0.02
-SETTLING_SECONDS = 0.25  # for a peer's idle threads to stop spinning
-SLOW_SECONDS, SLOW_ROUNDS = 0.3, 2
 SPARSE_PEERS = ("oneMKL BSR", "oneMKL CSR", "SciPy BSR")
 
 
@@ -44,41 +41,16 @@ class Record:
 HEADINGS = ["product", "M", "block", "density", "bsgemm", "dense", *SPARSE_PEERS, "rate", "2 threads"]
 
 
-def time_calls(contender: Contender, calls: int, clock: Callable[[], float]) -> float:
-    start = clock()
-    for _ in range(calls):
-        contender.run()
-    return (clock() - start) / calls
-
-
-def time_warm(contender: Contender, clock: Callable[[], float]) -> float:
-    """Short calls are repeated after the first has warmed the caches."""
-    first = time_calls(contender, 1, clock)
-    calls = int(SAMPLE_SECONDS / max(first, 1e-6))
-    return time_calls(contender, calls, clock) if calls else first
-
-
 class Race:
     def __init__(self, library: Functions, threads: int, rounds: int, with_sparse_peers: bool) -> None:
         self.library, self.mkl = library, mkl.load()
         self.threads, self.rounds, self.with_sparse_peers = threads, rounds, with_sparse_peers
-        # One thread's CPU time leaves out the waits that other programs cause.
-        self.clock = time.thread_time if threads == 1 else time.perf_counter
-
-    def sample(self, contender: Contender) -> float:
-        if self.threads > 1:
-            time.sleep(SETTLING_SECONDS)
-        return time_warm(contender, self.clock)
 
     def medians(self, contenders: list[Contender]) -> dict[str, float]:
-        samples: list[list[float]] = [[] for _ in contenders]
-        for _ in range(self.rounds):
-            for contender, taken in zip(contenders, samples, strict=True):
-                if len(taken) < SLOW_ROUNDS or min(taken) < SLOW_SECONDS:
-                    taken.append(self.sample(contender))
+        times = median_seconds([contender.run for contender in contenders], self.threads, self.rounds)
         best: dict[str, float] = {}
-        for contender, taken in zip(contenders, samples, strict=True):
-            best[contender.name] = min(statistics.median(taken), best.get(contender.name, float("inf")))
+        for contender, seconds in zip(contenders, times, strict=True):
+            best[contender.name] = min(seconds, best.get(contender.name, float("inf")))
         return best
 
     def two_thread_gain(self, one: Contender, layer: Layer, product: str) -> float | None:
@@ -86,7 +58,9 @@ class Race:
         if self.threads > 1 or len(os.sched_getaffinity(0)) == 1:
             return None
         two = ours.contender(self.library, layer, product, 2)
-        gains = [time_warm(one, time.perf_counter) / time_warm(two, time.perf_counter) for _ in range(self.rounds)]
+        gains = [
+            time_warm(one.run, time.perf_counter) / time_warm(two.run, time.perf_counter) for _ in range(self.rounds)
+        ]
         if not np.array_equal(one.result(), two.result()):
             raise RuntimeError(f"two threads differ from one in {product}")
         return statistics.median(gains)
