@@ -45,14 +45,18 @@ class Intermediates {
   int64_t taken_ = 0;
 };
 
+/// K and N of each group's matrix.
+struct Sides {
+  int64_t inner, cols;
+};
+
 /// Makes the products over the sorted rows.
 class Products {
  public:
   Products(const Experts& layer, const Routing& routing) : layer_(layer), routing_(routing) {}
 
   /// `a` has a row for each choice.
-  [[nodiscard]] GroupedProduct of_rows(ProductKind kind, const View& a, const View& b, const View& out, int64_t inner,
-                                       int64_t cols) const {
+  [[nodiscard]] GroupedProduct of_rows(ProductKind kind, const View& a, const View& b, const View& out, Sides w) const {
     return {.product = {.kind = kind,
                         .storage = Storage::kDense,
                         .rows = layer_.rows(),
@@ -61,17 +65,17 @@ class Products {
                         .b = b,
                         .out = out,
                         .dtype = layer_.x.dtype},
-            .inner = inner,
-            .cols = cols,
+            .inner = w.inner,
+            .cols = w.cols,
             .ends = {routing_.ends},
             .source_rows = layer_.rows(),
             .fills_rest = false};
   }
 
   /// `a` has a row for each token.
-  [[nodiscard]] GroupedProduct of_tokens(ProductKind kind, const View& a, const View& b, const View& out, int64_t inner,
-                                         int64_t cols) const {
-    GroupedProduct grouped = of_rows(kind, a, b, out, inner, cols);
+  [[nodiscard]] GroupedProduct of_tokens(ProductKind kind, const View& a, const View& b, const View& out,
+                                         Sides w) const {
+    GroupedProduct grouped = of_rows(kind, a, b, out, w);
     if (layer_.rows() > 0) grouped.gather = {routing_.token_of_row};
     grouped.source_rows = layer_.tokens;
     return grouped;
@@ -93,7 +97,7 @@ ExpertsSteps steps_of(const Experts& layer, std::byte* memory) {
   steps.bytes = intermediates.bytes();
 
   if (layer.rows() > 0 && layer.inner > 0) {
-    steps.up = products.of_tokens(ProductKind::kForward, layer.x, layer.up, hidden, layer.width, layer.up_cols());
+    steps.up = products.of_tokens(ProductKind::kForward, layer.x, layer.up, hidden, {layer.width, layer.up_cols()});
     steps.up->product.epilogue = {
         .slope = layer.slope, .activation = layer.activation, .preactivation = layer.preactivation};
     steps.up->product.w_scale = layer.up_scale;
@@ -101,7 +105,7 @@ ExpertsSteps steps_of(const Experts& layer, std::byte* memory) {
     steps.up->fills_rest = layer.preactivation.data != nullptr;
   }
   if (layer.rows() > 0 && layer.width > 0) {
-    steps.down = products.of_rows(ProductKind::kForward, hidden, layer.down, results, layer.inner, layer.width);
+    steps.down = products.of_rows(ProductKind::kForward, hidden, layer.down, results, {layer.inner, layer.width});
     steps.down->product.w_scale = layer.down_scale;
   }
   if (layer.y.data != nullptr) {
@@ -120,20 +124,20 @@ ExpertsBackwardSteps steps_of(const ExpertsBackward& backward, std::byte* memory
   const View dz = intermediates.matrix(up_cols);
 
   if (layer.rows() > 0 && inner > 0) {
-    steps.dhidden = products.of_tokens(ProductKind::kBackwardInput, backward.dy, layer.down, hidden, inner, width);
+    steps.dhidden = products.of_tokens(ProductKind::kBackwardInput, backward.dy, layer.down, hidden, {inner, width});
   }
   steps.dz = {layer, steps.routing.row_of_slot, hidden, dz, backward.dweights};
   if (backward.ddown.data != nullptr) {  // Transposed, since it is the first operand that can be gathered.
     steps.ddown = products.of_tokens(ProductKind::kBackwardWeights, backward.dy, hidden, transposed(backward.ddown),
-                                     width, inner);
+                                     {width, inner});
   }
   if (backward.dup.data != nullptr) {
-    steps.dup = products.of_tokens(ProductKind::kBackwardWeights, layer.x, dz, backward.dup, width, up_cols);
+    steps.dup = products.of_tokens(ProductKind::kBackwardWeights, layer.x, dz, backward.dup, {width, up_cols});
   }
   if (backward.dx.data != nullptr) {
     const View drows = intermediates.matrix(width);
     if (layer.rows() > 0)
-      steps.drows = products.of_rows(ProductKind::kBackwardInput, dz, layer.up, drows, width, up_cols);
+      steps.drows = products.of_rows(ProductKind::kBackwardInput, dz, layer.up, drows, {width, up_cols});
     steps.dx = {layer.tokens, layer.top, width, steps.routing.row_of_slot, drows, backward.dx};
   }
   steps.bytes = intermediates.bytes();

@@ -103,7 +103,8 @@ BACKEND_TEST("groups of any size, empty ones, and rows past the last", "[experts
                      {.k = 0, .epilogue = {.bias = true}},
                      {.n = 0},
                      {.source_rows = 0}};
-  for (size_t i = 0; i < 8; i++) cases.emplace_back(GroupedCase(cases[i])).common.w = Layout::kColumns;
+  expect_routed_correct(device, for_each_grouped_product(cases));
+  for (GroupedCase& test : cases) test.common.w = Layout::kColumns;
   expect_routed_correct(device, for_each_grouped_product(cases));
 }
 

@@ -157,8 +157,8 @@ Bounded ExpertsTrial::preactivation(const std::vector<Expert>& experts) const {
 Bounded ExpertsTrial::per_token(const Bounded& per_slot) const {
   Bounded sums = Bounded::zeros(test_.tokens, test_.width);
   for (int64_t k = 0; k < test_.top; k++) {
-    std::vector<int64_t> slots;
-    for (int64_t token = 0; token < test_.tokens; token++) slots.push_back((token * test_.top) + k);
+    std::vector<int64_t> slots(static_cast<size_t>(test_.tokens));
+    for (int64_t token = 0; token < test_.tokens; token++) slots[token] = (token * test_.top) + k;
     sums = arithmetic_.plus(sums, per_slot.gathered(slots));
   }
   return sums;

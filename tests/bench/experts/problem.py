@@ -40,11 +40,11 @@ class Problem:
 
     @property
     def flops(self) -> float:
-        return 6 * self.choice.numel() * self.case.width * self.case.inner * (3 if self.trains else 1)
+        return 6 * self.tokens * self.case.top * self.case.width * self.case.inner * (3 if self.trains else 1)
 
     @property
     def chosen_bytes(self) -> int:
-        return int(self.choice.unique().numel()) * (self.up[0].nbytes + self.down[0].nbytes)
+        return len(self.choice.unique()) * int(self.up[0].nbytes + self.down[0].nbytes)
 
     @functools.cached_property
     def reference(self) -> list[Tensor]:
