@@ -73,6 +73,8 @@ bsgemm_add_api_test(api_cuda_capture bsgemm_api_tests "[capture]")
 bsgemm_add_api_test(api_cuda_exhaustion bsgemm_api_tests "[exhaustion]")
 bsgemm_add_api_test(api_cuda_load bsgemm_api_tests "[cuda_load]")
 set_tests_properties(api_cuda_exhaustion api_cuda_load PROPERTIES RUN_SERIAL ON) # They watch the GPU's free memory.
+bsgemm_add_api_test(api_cuda_as_sm80 bsgemm_api_tests "[cuda]")
+set_tests_properties(api_cuda_as_sm80 PROPERTIES ENVIRONMENT BSGEMM_ARCH=80)
 bsgemm_add_api_test(api_cuda_second_gpu bsgemm_api_tests "[second_gpu]")
 bsgemm_add_api_test(api_cuda_from_ptx bsgemm_api_tests "[from_ptx]")
 set_tests_properties(api_cuda_from_ptx PROPERTIES ENVIRONMENT CUDA_FORCE_PTX_JIT=1)

@@ -100,7 +100,7 @@ BACKEND_TEST("causal attention with a block mask, and its gradients", "[attentio
 
 BACKEND_TEST("no attention kernel ignores a pattern", "[attention][faults]") {
   AttentionCases cases;
-  for (const char* hint : {"", "simt", "no such kernel"}) {
+  for (const char* hint : {"", "mma", "simt", "no such kernel"}) {
     for (const int32_t dtype : kAllTypes) {
       for (const Form form : {Form::kMask, Form::kIndices})
         cases.push_back({.dtype = dtype, .form = form, .hint = hint});

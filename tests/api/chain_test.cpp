@@ -124,7 +124,8 @@ void check_masks(int32_t device, Poison poison) {
         test.mask = random_chain_mask(block, forced.random());
         if (is_ragged) test.mask->mask = Mask::kSkewed;
         test.poison = poison;
-        if (test.hint == "fused") test.needs_hinted_kernel = block.rows % 16 == 0 && block.cols % 16 == 0;
+        if (test.hint == "fused" || test.hint == "mma")
+          test.needs_hinted_kernel = block.rows % 16 == 0 && block.cols % 16 == 0;
         if (is_ragged) randomize_options(test, forced.random());
       }
     }

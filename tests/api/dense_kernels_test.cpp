@@ -13,7 +13,7 @@ class Forced {
   Forced(const KernelRow& row, ProductCases& cases) : row_(&row), cases_(&cases), random_(cases.size()) {}
 
   Random& random() { return random_; }
-  [[nodiscard]] bool takes_splits() const { return row_->hint.starts_with("gemm:"); }
+  [[nodiscard]] bool takes_splits() const { return row_->inputs == Inputs::k16Bit || row_->inputs == Inputs::kTf32; }
 
   /// Adds a case whose output is rows x cols, and whose sums have `terms` terms. Forward is mostly through gemm.
   ProductCase& add(int64_t rows, int64_t terms, int64_t cols, int32_t product = kForward) {

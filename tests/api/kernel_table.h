@@ -39,18 +39,25 @@ inline std::vector<KernelRow> kernel_table() {
   const std::vector<Sides> tiled{{16, 16}, {32, 32}, {64, 64}, {128, 128}, {16, 64}, {48, 80}, {256, 32}};
   const std::vector<Sides> of_16{{16, 16}, {16, 64}, {48, 80}};
   const std::vector<Sides> of_32{{32, 32}, {256, 32}, {64, 96}};
+  const std::vector<Sides> of_64{{64, 64}, {128, 128}, {192, 64}};
   const std::vector<Sides> past_16{{32, 32}, {64, 64}, {128, 128}, {256, 32}, {64, 96}};
   return {
       {"simt", all, {{1, 1}, {3, 5}, {16, 16}, {100, 36}}, Inputs::kAnyType, 0, kAnyGpu},
-      {"tf32", all, {{16, 16}, {32, 32}, {64, 64}, {128, 128}, {48, 16}}, Inputs::kTf32, 80, kAnyGpu},
       {"simt:32x32", all, {{3, 5}, {100, 36}}, Inputs::kAnyType, 0, kAnyGpu},
       {"simt:128x32", all, {{3, 5}, {100, 36}}, Inputs::kAnyType, 0, kAnyGpu},
-      {"tf32:64x64", all, {{16, 16}, {128, 128}}, Inputs::kTf32, 80, kAnyGpu},
-      {"tf32:128x16", all, {{16, 16}, {48, 24}}, Inputs::kTf32, 80, kAnyGpu},
-      {"tf32:128x64", all, {{16, 16}, {128, 128}}, Inputs::kTf32, 80, kAnyGpu},
-      {"tf32:128x128", all, {{48, 24}, {128, 128}}, Inputs::kTf32, 80, kAnyGpu},
-      {"mma", all, tiled, Inputs::k16Bit, 80, kAnyGpu},
-      {"mma:128x64", all, of_32, Inputs::k16Bit, 80, kAnyGpu},
+      {"tf32", all, {{8, 8}, {16, 16}, {64, 64}, {48, 24}}, Inputs::kTf32, 80, kAnyGpu},
+      {"tf32:128x256", activations, tiled, Inputs::kTf32, 80, kAnyGpu},
+      {"tf32:256x128", activations, of_64, Inputs::kTf32, 80, kAnyGpu},
+      {"tf32:16", weights, of_16, Inputs::kTf32, 80, kAnyGpu},
+      {"tf32:32", weights, tiled, Inputs::kTf32, 80, kAnyGpu},
+      {"mma:128x256", activations, tiled, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:128x128", activations, tiled, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:128x64", activations, tiled, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:256x128", activations, of_64, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:16", weights, of_16, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:16-narrow", weights, of_16, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:32", weights, tiled, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:32-narrow", weights, of_32, Inputs::k16Bit, 80, kAnyGpu},
       {"decode", activations, tiled, Inputs::k16Bit, 80, kAnyGpu, true},
       {"spmm:128x256", activations, tiled},
       {"spmm:128x512", activations, tiled},
@@ -75,11 +82,12 @@ inline std::vector<KernelRow> dense_kernel_table() {
   return {
       {.hint = "simt", .inputs = Inputs::kAnyType, .oldest_gpu = 0, .newest_gpu = kAnyGpu},
       {.hint = "simt:128x128", .inputs = Inputs::kFp32, .oldest_gpu = 0, .newest_gpu = kAnyGpu},
-      {.hint = "tf32", .inputs = Inputs::kTf32, .oldest_gpu = 80, .newest_gpu = kAnyGpu},
-      {.hint = "mma", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
-      {.hint = "mma:16x16", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
-      {.hint = "mma:128x32", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+      {.hint = "tf32:64x64", .inputs = Inputs::kTf32, .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+      {.hint = "tf32:128x128", .inputs = Inputs::kTf32, .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+      {.hint = "tf32:256x128", .inputs = Inputs::kTf32, .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+      {.hint = "mma:64x64", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
       {.hint = "mma:128x128", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+      {.hint = "mma:256x128", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
       {"gemm:64x64"},
       {"gemm:64x128"},
       {"gemm:128x64"},
@@ -91,7 +99,9 @@ inline std::vector<KernelRow> dense_kernel_table() {
 }
 
 inline std::vector<KernelRow> chain_kernel_table() {
-  return {{.hint = "composed", .inputs = Inputs::kAnyType, .oldest_gpu = 0, .newest_gpu = kAnyGpu}, {"fused"}};
+  return {{.hint = "composed", .inputs = Inputs::kAnyType, .oldest_gpu = 0, .newest_gpu = kAnyGpu},
+          {.hint = "mma", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+          {"fused"}};
 }
 
 /// A GPU's rows of a table. The CPU has one row, with no hint.

@@ -142,9 +142,8 @@ void add_splits(Forced& forced, size_t count) {
 }
 
 void check_splits(int32_t device, const std::vector<KernelRow>& rows, size_t count) {
-  if (compute_capability(device) != 90) return;
   ProductCases cases;
-  for (const KernelRow& row : rows) {
+  for (const KernelRow& row : rows_for(device, rows)) {
     for (const int32_t product : {kForward, kBackwardInput}) {
       Forced forced(row, product, cases);
       add_splits(forced, count);
@@ -155,6 +154,13 @@ void check_splits(int32_t device, const std::vector<KernelRow>& rows, size_t cou
 
 GPU_TEST("the SpMM kernel splits the sums of a few tiles", "[kernels][split][sample]") {
   check_splits(device, {{.hint = "spmm:128x128", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}}}, 8);
+}
+
+GPU_TEST("the SpMM kernel for sm_80 splits the sums of a few tiles", "[kernels][split][sample]") {
+  check_splits(device,
+               {{"mma:128x128", {}, {{16, 16}, {32, 32}, {48, 80}}, Inputs::k16Bit, 80, kAnyGpu},
+                {"tf32:256x128", {}, {{64, 64}}, Inputs::kTf32, 80, kAnyGpu}},
+               6);
 }
 
 GPU_TEST("the SpMM kernel splits the sums of pairs", "[kernels][split]") {
@@ -224,10 +230,9 @@ GPU_TEST("each kernel runs many more tiles than there are processors", "[kernels
 }
 
 GPU_TEST("the SpMM kernel deals uneven tiles over many rounds", "[kernels][large]") {
-  if (compute_capability(device) != 90) return;
   ProductCases cases;
-  for (const char* hint : {"spmm:128x64", "spmm:128x384", "spmm:512x128"}) {
-    const KernelRow row{.hint = hint};
+  const KernelRow any_gpus{.hint = "mma:128x128", .oldest_gpu = 80, .newest_gpu = kAnyGpu};
+  for (const KernelRow& row : rows_for(device, {{"spmm:128x64"}, {"spmm:128x384"}, {"spmm:512x128"}, any_gpus})) {
     ProductCase& test = Forced(row, kForward, cases).add({64, 64}, 12000, 512, 2048);
     test.pattern.mask = Mask::kCrossed;
     test.pattern.density = 0.1;

@@ -1,12 +1,16 @@
 #include "cuda/dispatch/family_table.h"
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
+#include "cuda/kernels/gemm/sm80/family.h"
 #include "cuda/kernels/gemm/sm90/family.h"
 #include "cuda/kernels/generic/families.h"
+#include "cuda/kernels/sddmm/sm80/family.h"
 #include "cuda/kernels/sddmm/sm90/family.h"
 #include "cuda/kernels/spmm/decode/family.h"
+#include "cuda/kernels/spmm/sm80/family.h"
 #include "cuda/kernels/spmm/sm90/family.h"
 #include "cuda/layer/staging/staging.h"
 #include "cuda/schedule/planning.h"
@@ -14,9 +18,10 @@
 namespace bsgemm::cuda {
 namespace {
 
-enum class Needs : uint8_t { kAnyGpu, kHopper };
+/// A plan prepares a kFallback family only in place of the one before it, or if its hint names it.
+enum class Needs : uint8_t { kAnyGpu, kHopper, kFallback };
 
-bool has(const Gpu& gpu, Needs needs) { return needs == Needs::kAnyGpu || gpu.runs_sm90a; }
+bool has(const Gpu& gpu, Needs needs) { return needs != Needs::kHopper || gpu.runs_sm90a; }
 
 template <typename Factory>
 struct Entry {
@@ -28,29 +33,31 @@ struct Entry {
 
 using DenseFactory = std::unique_ptr<DenseFamily> (*)(const Gpu& gpu);
 
-template <SparseFactory kFactory>
+template <SparseFactory kFactory, StagedInputs kInputs = StagedInputs::k16Bit>
 std::unique_ptr<SparseFamily> staged(Preparation& preparation) {
-  return make_staged(preparation, kFactory);
+  return make_staged(preparation, kFactory, kInputs);
 }
 
-template <DenseFactory kFactory>
+template <DenseFactory kFactory, StagedInputs kInputs = StagedInputs::k16Bit>
 std::unique_ptr<DenseFamily> staged_dense(const Gpu& gpu) {
-  return make_staged_dense(kFactory(gpu));
+  return make_staged_dense(kFactory(gpu), kInputs);
 }
 
-constexpr std::array<Entry<SparseFactory>, 6> kSparseFamilies = {{
+constexpr std::array<Entry<SparseFactory>, 8> kSparseFamilies = {{
     {"decode", Needs::kAnyGpu, decode::make_decode},
     {"spmm", Needs::kHopper, staged<sm90::make_spmm>, sm90::spmm_variants},
+    {"mma", Needs::kFallback, staged<sm80::make_spmm>, sm80::spmm_variants},
     {"sddmm", Needs::kHopper, staged<sm90::make_sddmm>, sm90::sddmm_variants},
-    {"mma", Needs::kAnyGpu, staged<generic::make_mma>, generic::mma_variants},
-    {"tf32", Needs::kAnyGpu, generic::make_tf32, generic::tiled_variants},
+    {"mma", Needs::kFallback, staged<sm80::make_sddmm>, sm80::sddmm_variants},
+    {"tf32", Needs::kAnyGpu, staged<sm80::make_spmm, StagedInputs::kTf32>, sm80::spmm_variants},
+    {"tf32", Needs::kAnyGpu, staged<sm80::make_sddmm, StagedInputs::kTf32>, sm80::sddmm_variants},
     {"simt", Needs::kAnyGpu, generic::make_simt, generic::tiled_variants},
 }};
 
 constexpr std::array<Entry<DenseFactory>, 4> kDenseFamilies = {{
     {"gemm", Needs::kHopper, staged_dense<sm90::make_gemm>, sm90::gemm_variants},
-    {"mma", Needs::kAnyGpu, staged_dense<generic::make_dense_mma>, generic::mma_variants},
-    {"tf32", Needs::kAnyGpu, generic::make_dense_tf32, generic::tiled_variants},
+    {"mma", Needs::kAnyGpu, staged_dense<sm80::make_mma_gemm>, sm80::gemm_variants},
+    {"tf32", Needs::kAnyGpu, staged_dense<sm80::make_tf32_gemm, StagedInputs::kTf32>, sm80::gemm_variants},
     {"simt", Needs::kAnyGpu, generic::make_dense_simt, generic::tiled_variants},
 }};
 
@@ -58,7 +65,7 @@ template <typename Entries>
 std::vector<std::string> candidates_of(const Entries& families, const Gpu& gpu) {
   std::vector<std::string> hints;
   for (const auto& family : families) {
-    if (!has(gpu, family.needs)) continue;
+    if (!has(gpu, family.needs) || (family.needs == Needs::kFallback && gpu.runs_sm90a)) continue;
     if (family.variants == nullptr) {
       hints.emplace_back(family.name);
       continue;
@@ -77,8 +84,16 @@ SparseFamilies make_sparse_families(const Layer& layer, const Gpu& gpu, TableBui
   std::vector<std::function<void()>> later;
   Preparation preparation{layer, gpu, tables, pattern, later};
   SparseFamilies families;
+  bool has_previous = false;
   for (const auto& family : kSparseFamilies) {
-    if (has(gpu, family.needs)) families.add(family.name, family.make(preparation));
+    const auto is_hinted = [&](ProductKind product) {
+      return find_hint(layer.kernel_hint, family.name, product).has_value();
+    };
+    const bool is_spare =
+        family.needs == Needs::kFallback && has_previous && std::ranges::none_of(kProductKinds, is_hinted);
+    std::unique_ptr<SparseFamily> made = has(gpu, family.needs) && !is_spare ? family.make(preparation) : nullptr;
+    has_previous = made != nullptr;
+    families.add(family.name, std::move(made));
   }
   schedule::parallel_for(later.size(), layer.pattern.blocks(), [&](size_t i) { later[i](); });
   return families;
@@ -95,6 +110,7 @@ DenseFamilies make_dense_families(const Gpu& gpu) {
 ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu) {
   ChainFamilies families;
   if (has(gpu, Needs::kHopper)) families.add("fused", sm90::make_fused_chain(gpu));
+  families.add("mma", sm80::make_mma_chain(gpu));
   families.add("composed", make_composed_chain(dense));
   return families;
 }
@@ -102,6 +118,7 @@ ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu) {
 AttentionFamilies make_attention_families(const Gpu& gpu) {
   AttentionFamilies families;
   if (has(gpu, Needs::kHopper)) families.add("wgmma", sm90::make_wgmma_attention(gpu));
+  families.add("mma", sm80::make_mma_attention(gpu));
   families.add("simt", make_simt_attention());
   return families;
 }

@@ -63,11 +63,13 @@ DenseSplit best_gemm_split(const DenseWork& work, const DenseShape& shape, const
                     [&](int parts) { return gemm_clocks(work, shape, parts, gpu); });
 }
 
-ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks, const GpuSpec& gpu) {
+ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks, bool has_clusters,
+                            const GpuSpec& gpu) {
   const int64_t tiles = count_tiles(work, shape);
   const auto [parts, clocks] = best_split(work, gpu.multiprocessors / tiles, [&](int count) {
     return total_clocks(work, shape, count, step_clocks, gpu.multiprocessors, gpu);
   });
+  if (!has_clusters) return {.parts = parts};
   // Each GPC has some multiprocessors left over, the more the larger a cluster is.
   constexpr std::array<std::pair<int, int>, 4> kRanksAndUnused = {{{8, 28}, {4, 12}, {3, 12}, {2, 0}}};
   for (const auto& [ranks, unused] : kRanksAndUnused) {

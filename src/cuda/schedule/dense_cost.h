@@ -46,6 +46,6 @@ struct ChainSplit {
 
 /// For a chain, whose tiles span the output's columns and whose steps each take `step_clocks`.
 [[nodiscard]] ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, double step_clocks,
-                                          const GpuSpec& gpu);
+                                          bool has_clusters, const GpuSpec& gpu);
 
 }  // namespace bsgemm::schedule

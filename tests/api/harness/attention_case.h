@@ -64,7 +64,7 @@ struct AttentionCase {
   std::string hint;
   bool atomics = false;
   bool callers_workspace = true;
-  bool needs_tensor_cores = false;  ///< On Hopper.
+  bool needs_tensor_cores = false;  ///< On a GPU.
   int32_t threads = 0;
   uint64_t seed = 0;
 

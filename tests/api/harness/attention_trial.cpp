@@ -173,7 +173,7 @@ void AttentionTrial::prepare() {
 
 void AttentionTrial::prepare_pass(Pass& pass) {
   require_ok(pass.call.query(pass.info));
-  if (test_.needs_tensor_cores && compute_capability(device()) == 90 && pass.info.tensor_cores != 1) {
+  if (test_.needs_tensor_cores && device() != BSGEMM_CPU && pass.info.tensor_cores != 1) {
     pass_faults_ += text(" | ", pass.info.kernel, " is not on tensor cores");
   }
   if (!test_.callers_workspace) return;

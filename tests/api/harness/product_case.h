@@ -36,7 +36,7 @@ struct ProductCase {
   bool through_gemm = false;  ///< Whether a dense case's forward product calls bsgemm_gemm(), with no plan.
   std::string hint;
   bool needs_hinted_kernel = false;  ///< Required of the report.
-  bool needs_tensor_cores = false;   ///< Likewise, on compute capability 9.0.
+  bool needs_tensor_cores = false;   ///< Likewise, on a GPU.
   bool needs_split = false;          ///< Likewise.
   uint64_t seed = 0;                 ///< If 0, a list of cases uses its place in the list.
   int32_t a_type = 0, b_type = 0;    ///< The 8-bit type of an input that has one. It comes with random scales.

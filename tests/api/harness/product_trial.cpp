@@ -120,7 +120,7 @@ std::string ProductTrial::result_faults() const {
   if (w_scale_ != nullptr) apply_scales(b, Lines::of_weights(pattern_, test_.storage, test_.weight_batch), *w_scale_);
   a = broadcast(a, a_->shape(), operand_shape(test_, pattern_, 0));
   return epilogue_.faults(reference_product(device(), test_, pattern_, a, b, gate)) + kernel_faults() +
-         (is_on_hopper() && test_.needs_split && info().splits < 2 ? " | not split" : "");
+         (device() != BSGEMM_CPU && test_.needs_split && info().splits < 2 ? " | not split" : "");
 }
 
 }  // namespace api_test

@@ -16,8 +16,6 @@ bool is_kernel(const std::string& reported, const std::string& name) {
 void QueriedTrial::prepare() {
   prepare_without_query();
   require_ok(call().query(info_));
-  static const bool kIsHopper = bsgemm_device_count() > BSGEMM_CUDA && compute_capability(BSGEMM_CUDA) == 90;
-  is_on_hopper_ = device() == BSGEMM_CUDA && kIsHopper;
   if (callers_workspace_) {
     const std::byte garbage = operands().random().pick({kPoison, std::byte{0x01}, std::byte{0x7B}});
     workspace_.emplace(device(), info_.workspace_bytes, garbage).attach(call().options);
@@ -43,7 +41,7 @@ std::string QueriedTrial::describe_kernel() const {
 std::string QueriedTrial::kernel_faults() const {
   std::string faults;
   if (needs_hinted_kernel_ && !is_kernel(info_.kernel, hint_)) faults += " | hint passed over";
-  if (is_on_hopper_ && needs_tensor_cores_ && info_.tensor_cores != 1) faults += " | not on tensor cores";
+  if (device() != BSGEMM_CPU && needs_tensor_cores_ && info_.tensor_cores != 1) faults += " | not on tensor cores";
   if (workspace_overrun_) faults += " | wrote outside the workspace";
   return faults;
 }

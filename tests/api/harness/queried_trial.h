@@ -32,7 +32,6 @@ class QueriedTrial : public Trial {
 
  protected:
   [[nodiscard]] const char* hint_or_null() const { return hint_.empty() ? nullptr : hint_.c_str(); }
-  [[nodiscard]] bool is_on_hopper() const { return is_on_hopper_; }
   [[nodiscard]] std::string describe_kernel() const;
   /// What is wrong with the query's report, or with the memory round the workspace.
   [[nodiscard]] std::string kernel_faults() const;
@@ -43,7 +42,6 @@ class QueriedTrial : public Trial {
   bsgemm_call_info info_{};
   std::optional<Workspace> workspace_;
   bool workspace_overrun_ = false;
-  bool is_on_hopper_ = false;
 };
 
 }  // namespace api_test

@@ -14,20 +14,17 @@
 namespace bsgemm::cuda::generic {
 namespace {
 
+constexpr std::string_view kFamily = "simt";
+
 struct Arithmetic {
-  std::string_view family;
   TiledKernel (*kernel)(int shape);
   std::span<const TileShape> shapes;
-  bool tensor_cores;
-  bool is_staged = false;  ///< It then lists its terms by slices, and leaves absent blocks to the staging layer.
 };
 
-constexpr Arithmetic kFp32{"simt", fp32_kernel, kTileShapes, false};
-constexpr Arithmetic kFp64{"simt", fp64_kernel, std::span(kTileShapes).first(shape_count(DType::kF64)), false};
-constexpr Arithmetic kTf32{"tf32", tf32_kernel, kTileShapes, true};
-constexpr Arithmetic kMma{"mma", mma_kernel, kMmaShapes, true, true};
+constexpr Arithmetic kFp32{fp32_kernel, kTileShapes};
+constexpr Arithmetic kFp64{fp64_kernel, std::span(kTileShapes).first(shape_count(DType::kF64))};
 
-const Arithmetic& exact_arithmetic(DType dtype) { return dtype == DType::kF64 ? kFp64 : kFp32; }
+const Arithmetic& arithmetic_for(DType dtype) { return dtype == DType::kF64 ? kFp64 : kFp32; }
 
 /// The output as equal strips that tiles may not cross: block columns of y or dx, or blocks of dW.
 struct Strips {
@@ -60,25 +57,22 @@ struct Operand {
   int64_t terms, sides, term_edges, side_edges;
 };
 
-OperandOrder order_of(const Arithmetic& arithmetic, const Operand& operand) {
+OperandOrder order_of(const Operand& operand) {
   const View& view = operand.view;
-  if (arithmetic.is_staged) {
-    return {view.col_stride, view.row_stride, tiles_by_column(view, operand.terms, operand.sides), true};
-  }
   const bool terms_adjacent = is_column_major(view);
   const View lines = terms_adjacent ? transposed(view) : view;
   const int64_t edges = terms_adjacent ? operand.term_edges : operand.side_edges;
   const bool wide = !is_16_bit_float(view.dtype) && has_aligned_rows(lines, kWidestVectorBytes) &&
                     edges % (kWidestVectorBytes / size_of(view.dtype)) == 0;
-  return {view.col_stride, view.row_stride, terms_adjacent, wide};
+  return {view.col_stride, terms_adjacent, wide};
 }
 
 /// Counts a term's multiply-adds and loads. Too few tiles to fill the GPU take as long as enough of them would.
 int cheapest_shape(const Arithmetic& arithmetic, const Strips& strips, const Gpu& gpu) {
-  const int multiply_adds_per_load = arithmetic.is_staged ? 64 : 16;
+  constexpr int kMultiplyAddsPerLoad = 16;
   const auto cost = [&](const TileShape& shape) {
     const int64_t tiles = std::max(strips.tiles(shape), int64_t{2} * gpu.multiprocessors);
-    return static_cast<double>(tiles) * (shape.rows * shape.cols + multiply_adds_per_load * (shape.rows + shape.cols));
+    return static_cast<double>(tiles) * (shape.rows * shape.cols + kMultiplyAddsPerLoad * (shape.rows + shape.cols));
   };
   return static_cast<int>(std::ranges::min_element(arithmetic.shapes, {}, cost) - arithmetic.shapes.begin());
 }
@@ -88,13 +82,12 @@ Choice choose_shape(const Arithmetic& arithmetic, const Strips& strips, std::str
   const int index = found == arithmetic.shapes.end() ? cheapest_shape(arithmetic, strips, gpu)
                                                      : static_cast<int>(found - arithmetic.shapes.begin());
   const TileShape& shape = arithmetic.shapes[index];
-  return {.info = {.family = arithmetic.family,
+  return {.info = {.family = kFamily,
                    .variant = shape.name,
                    .tile_rows = shape.rows,
                    .tile_cols = shape.cols,
-                   .stages = arithmetic.is_staged ? kMmaStages : 2,
-                   .launches = strips.count > 0 ? 1 : 0,
-                   .tensor_cores = arithmetic.tensor_cores},
+                   .stages = 2,
+                   .launches = strips.count > 0 ? 1 : 0},
           .candidate = index};
 }
 
@@ -109,17 +102,10 @@ void prepare_kernels(const Arithmetic& arithmetic) {
 void launch_tiles(const Arithmetic& arithmetic, TiledProduct work, const Strips& strips, int shape_index,
                   const Launch& launch) {
   const TileShape& shape = arithmetic.shapes[shape_index];
-  Product& product = work.product;
-  work.out_column_major = is_column_major(product.out);
-  work.only_rounds = is_identity(product.epilogue);
-  work.entry_terms = arithmetic.is_staged ? round_up(product.rows, kSliceTerms) : product.rows;
+  work.out_column_major = is_column_major(work.product.out);
   work.tiles_down = static_cast<int32_t>(ceil_div(strips.rows, shape.rows));
   work.tiles_across = static_cast<int32_t>(ceil_div(strips.cols, shape.cols));
   work.tiles = strips.tiles(shape);
-  if (arithmetic.is_staged && work.out_column_major) {
-    product.out = transposed(product.out);
-    product.epilogue = transposed(product.epilogue);
-  }
   const TiledKernel kernel = arithmetic.kernel(shape_index);
   GridShape grid = strided_grid(work.tiles, kThreads);
   grid.shared_bytes = kernel.shared_bytes;
@@ -128,24 +114,24 @@ void launch_tiles(const Arithmetic& arithmetic, TiledProduct work, const Strips&
 
 class TiledFamily final : public SparseFamily {
  public:
-  TiledFamily(const Preparation& preparation, const Arithmetic& arithmetic)
-      : arithmetic_(arithmetic),
+  explicit TiledFamily(const Preparation& preparation)
+      : arithmetic_(arithmetic_for(preparation.layer.dtype)),
         gpu_(preparation.gpu),
         pattern_(preparation.pattern),
         hint_(preparation.layer.kernel_hint) {
-    prepare_kernels(arithmetic);
+    prepare_kernels(arithmetic_);
     load_transfer_kernels();
   }
 
   [[nodiscard]] std::optional<Choice> choose(const Product& product) const override {
     Choice choice = choose_shape(arithmetic_, strips_of(product, pattern_.host()),
-                                 hinted_variant(hint_, arithmetic_.family, product.kind), gpu_);
-    if (!arithmetic_.is_staged && has_absent_blocks_to_fill(product, pattern_.host())) choice.info.launches++;
+                                 hinted_variant(hint_, kFamily, product.kind), gpu_);
+    if (has_absent_blocks_to_fill(product, pattern_.host())) choice.info.launches++;
     return choice;
   }
 
   void launch(const Product& product, const Choice& choice, const Launch& launch) const override {
-    if (!arithmetic_.is_staged) fill_absent_blocks(product, pattern_, launch);
+    fill_absent_blocks(product, pattern_, launch);
     const Strips strips = strips_of(product, pattern_.host());
     if (strips.count == 0) return;
 
@@ -161,13 +147,13 @@ class TiledFamily final : public SparseFamily {
     const int64_t n_edges = std::gcd(geometry.cols, geometry.block_cols);
     const int64_t rows = product.rows;
     if (product.kind == ProductKind::kBackwardWeights) {
-      work.a = order_of(arithmetic_, {product.a, rows, geometry.rows, rows, k_edges});
-      work.b = order_of(arithmetic_, {product.b, rows, geometry.cols, rows, n_edges});
+      work.a = order_of({product.a, rows, geometry.rows, rows, k_edges});
+      work.b = order_of({product.b, rows, geometry.cols, rows, n_edges});
     } else {
       const bool packed = product.storage == Storage::kPacked;
-      work.a = order_of(arithmetic_, {transposed(product.a), geometry.rows, rows, k_edges, rows});
-      work.b = order_of(arithmetic_, {work.product.b, packed ? geometry.block_rows : geometry.rows,
-                                      packed ? geometry.block_cols : geometry.cols, k_edges, n_edges});
+      work.a = order_of({transposed(product.a), geometry.rows, rows, k_edges, rows});
+      work.b = order_of({work.product.b, packed ? geometry.block_rows : geometry.rows,
+                         packed ? geometry.block_cols : geometry.cols, k_edges, n_edges});
     }
     launch_tiles(arithmetic_, work, strips, choice.candidate, launch);
   }
@@ -181,66 +167,35 @@ class TiledFamily final : public SparseFamily {
 
 class DenseTiledFamily final : public DenseFamily {
  public:
-  /// With no arithmetic, it takes the exact one for each product's type.
-  DenseTiledFamily(const Gpu& gpu, const Arithmetic* arithmetic) : gpu_(gpu), arithmetic_(arithmetic) {}
+  explicit DenseTiledFamily(const Gpu& gpu) : gpu_(gpu) {}
 
   [[nodiscard]] std::optional<Choice> choose(const DenseProduct& dense) const override {
-    const bool allows_tf32 = dense.product.a.dtype == DType::kF32 && dense.preferences.allow_tf32;
-    if (arithmetic_ == &kTf32 && !allows_tf32) return std::nullopt;
-    const Arithmetic& arithmetic = arithmetic_of(dense);
-    return choose_shape(arithmetic, strips_of(dense), dense.variant_of(arithmetic.family), gpu_);
+    return choose_shape(arithmetic_for(dense.product.a.dtype), strips_of(dense), dense.variant_of(kFamily), gpu_);
   }
 
   void launch(const DenseProduct& dense, const Choice& choice, const Launch& launch) const override {
-    const Arithmetic& arithmetic = arithmetic_of(dense);
+    const Arithmetic& arithmetic = arithmetic_for(dense.product.a.dtype);
     (&arithmetic == &kFp64 ? first_in_fp64_ : first_launch_).prepare([&] { prepare_kernels(arithmetic); });
     const int64_t terms = dense.product.rows;
     const TiledProduct work{.product = dense.product,
                             .pattern = {.geometry = {.rows = dense.out_rows, .cols = dense.out_cols}},
                             .dense = true,
-                            .a = order_of(arithmetic, {dense.product.a, terms, dense.out_rows, terms, dense.out_rows}),
-                            .b = order_of(arithmetic, {dense.product.b, terms, dense.out_cols, terms, dense.out_cols})};
+                            .a = order_of({dense.product.a, terms, dense.out_rows, terms, dense.out_rows}),
+                            .b = order_of({dense.product.b, terms, dense.out_cols, terms, dense.out_cols})};
     launch_tiles(arithmetic, work, strips_of(dense), choice.candidate, launch);
   }
 
  private:
-  [[nodiscard]] const Arithmetic& arithmetic_of(const DenseProduct& dense) const {
-    return arithmetic_ != nullptr ? *arithmetic_ : exact_arithmetic(dense.product.a.dtype);
-  }
-
   const Gpu& gpu_;
-  const Arithmetic* arithmetic_;
   FirstLaunch first_launch_, first_in_fp64_;
 };
 
 }  // namespace
 
-std::unique_ptr<SparseFamily> make_simt(Preparation& preparation) {
-  return std::make_unique<TiledFamily>(preparation, exact_arithmetic(preparation.layer.dtype));
-}
+std::unique_ptr<SparseFamily> make_simt(Preparation& preparation) { return std::make_unique<TiledFamily>(preparation); }
 
-std::unique_ptr<SparseFamily> make_tf32(Preparation& preparation) {
-  const Layer& layer = preparation.layer;
-  if (layer.dtype != DType::kF32 || !layer.allow_tf32 || !sides_are_multiples_of(layer.pattern.geometry(), 8)) {
-    return nullptr;
-  }
-  return std::make_unique<TiledFamily>(preparation, kTf32);
-}
-
-std::unique_ptr<SparseFamily> make_mma(Preparation& preparation) {
-  return std::make_unique<TiledFamily>(preparation, kMma);
-}
-
-std::unique_ptr<DenseFamily> make_dense_simt(const Gpu& gpu) {
-  return std::make_unique<DenseTiledFamily>(gpu, nullptr);
-}
-
-std::unique_ptr<DenseFamily> make_dense_tf32(const Gpu& gpu) { return std::make_unique<DenseTiledFamily>(gpu, &kTf32); }
-
-std::unique_ptr<DenseFamily> make_dense_mma(const Gpu& gpu) { return std::make_unique<DenseTiledFamily>(gpu, &kMma); }
+std::unique_ptr<DenseFamily> make_dense_simt(const Gpu& gpu) { return std::make_unique<DenseTiledFamily>(gpu); }
 
 VariantNames tiled_variants() { return names_of(kTileShapes); }
-
-VariantNames mma_variants() { return names_of(kMmaShapes); }
 
 }  // namespace bsgemm::cuda::generic

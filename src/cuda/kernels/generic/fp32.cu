@@ -1,8 +1,7 @@
-#include "cuda/kernels/generic/fma_policy.cuh"
 #include "cuda/kernels/generic/kernel.cuh"
 
 namespace bsgemm::cuda::generic {
 
-TiledKernel fp32_kernel(int shape) { return kernel_for_shape<FmaPolicy<float>, shape_count(DType::kF32)>(shape); }
+TiledKernel fp32_kernel(int shape) { return kernel_for_shape<float, shape_count(DType::kF32)>(shape); }
 
 }  // namespace bsgemm::cuda::generic

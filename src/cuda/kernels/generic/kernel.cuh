@@ -1,4 +1,4 @@
-// The generic kernel, written once over a policy that multiplies and accumulates.
+// The generic kernel, which computes in fp32 or fp64.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "cuda/kernels/generic/accumulator.cuh"
 #include "cuda/kernels/generic/params.h"
 #include "cuda/kernels/generic/tile.cuh"
 #include "cuda/parts/epilogue.cuh"
@@ -127,11 +128,9 @@ class OperandLoader {
 };
 
 /// A CTA's shared memory, and the phases of a tile. Every thread of the CTA goes through each.
-template <typename Policy, int kShape>
-class TileEngine : WarpGrid<kTileShapes, kShape> {
+template <typename Real, int kShape>
+class TileEngine : WarpGrid<kShape> {
  public:
-  using Real = Policy::Real;
-
   __device__ __forceinline__ void run(const TiledProduct& work, int64_t index) {
     if (threadIdx.x == 0) locate_tile(tile_, work, index, kRows, kCols);
     __syncthreads();
@@ -150,14 +149,14 @@ class TileEngine : WarpGrid<kTileShapes, kShape> {
   }
 
  private:
-  using Grid = WarpGrid<kTileShapes, kShape>;
+  using Grid = WarpGrid<kShape>;
   using Grid::kCols, Grid::kDepth, Grid::kRows, Grid::kWarpDepth, Grid::kWarpsAlongK, Grid::kWarpCols, Grid::kWarpRows;
   using Grid::warp_k, Grid::warp_col, Grid::warp_row;
   static constexpr int kSumsPitch = kRows + kWidestVector<Real>;
   /// Every thread lists one term at a time, and a list is written while the one before it is still read.
   static constexpr int kListed = 2 * kThreads;
 
-  using Accumulator = Policy::template Accumulator<kWarpRows, kWarpCols>;
+  using Accumulator = FmaAccumulator<Real, kWarpRows, kWarpCols>;
   using SmemTileA = SmemTile<Real, kRows, kDepth>;
   using SmemTileB = SmemTile<Real, kCols, kDepth>;
   struct Stage {
@@ -179,9 +178,8 @@ class TileEngine : WarpGrid<kTileShapes, kShape> {
       const int listed = list_index(next - kDepth);
       Stage& stage = memory_.stages[listed / kDepth % 2];
       if (next > 0) {
-        a.stash(product.a, work.a, stage.a, [](Real value, int /*term*/) { return Policy::round_input(value); });
-        b.stash(product.b, work.b, stage.b,
-                [&](Real value, int term) { return Policy::round_input(value * gates_[listed + term]); });
+        a.stash(product.a, work.a, stage.a, [](Real value, int /*term*/) { return value; });
+        b.stash(product.b, work.b, stage.b, [&](Real value, int term) { return value * gates_[listed + term]; });
       }
       if (list_index(next) % kThreads == 0) list_term(work, next + threadIdx.x);
       __syncthreads();
@@ -251,21 +249,21 @@ class TileEngine : WarpGrid<kTileShapes, kShape> {
   Tile<Real> tile_;
 };
 
-template <typename Policy, int kShape>
-__global__ void __launch_bounds__(kThreads, sizeof(typename Policy::Real) == 8 || kTileShapes[kShape].cols > 64 ? 2 : 3)
+template <typename Real, int kShape>
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 8 || kTileShapes[kShape].cols > 64 ? 2 : 3)
     tiled_product(const __grid_constant__ TiledProduct work) {
-  auto& engine = in_shared_memory<TileEngine<Policy, kShape>>();
+  auto& engine = in_shared_memory<TileEngine<Real, kShape>>();
   launch_dependents_then_wait();
   for (int64_t index = blockIdx.x; index < work.tiles; index += gridDim.x) engine.run(work, index);
 }
 
-/// The policy's kernel for one of the first kShapes shapes.
-template <typename Policy, int kShapes>
+/// The kernel for one of the first kShapes shapes.
+template <typename Real, int kShapes>
 TiledKernel kernel_for_shape(int shape) {
   if constexpr (kShapes > 1) {
-    if (shape < kShapes - 1) return kernel_for_shape<Policy, kShapes - 1>(shape);
+    if (shape < kShapes - 1) return kernel_for_shape<Real, kShapes - 1>(shape);
   }
-  return {tiled_product<Policy, kShapes - 1>, sizeof(TileEngine<Policy, kShapes - 1>)};
+  return {tiled_product<Real, kShapes - 1>, sizeof(TileEngine<Real, kShapes - 1>)};
 }
 
 }  // namespace bsgemm::cuda::generic

@@ -51,7 +51,6 @@ constexpr int shape_count(DType dtype) { return static_cast<int>(kTileShapes.siz
 /// How the elements of one term lie in A or B.
 struct OperandOrder {
   int64_t side_stride = 0;      ///< From one of the tile's rows (in A) or columns (in B) to the next.
-  int64_t term_stride = 0;      ///< From one term to the next, where they are evenly spaced.
   bool terms_adjacent = false;  ///< Whether memory runs along the terms, not along the side.
   bool wide = false;            ///< Whether it can load in 16-byte vectors, which are aligned and cross no edge.
 };
@@ -64,8 +63,6 @@ struct TiledProduct {
   bool dense = false;
   OperandOrder a{}, b{};
   bool out_column_major = false;
-  bool only_rounds = false;  ///< Whether the epilogue does nothing.
-  int64_t entry_terms = 0;   ///< Of backward_weights, in each summed entry: its rows, and any padding after them.
   int32_t tiles_down = 0, tiles_across = 0;  ///< In one block column of y, one block of dW, or one dense output.
   int64_t tiles = 0;
 };
@@ -78,22 +75,5 @@ struct TiledKernel {
 /// The kernels for kTileShapes[shape]. The fp32 one also reads 16-bit inputs.
 TiledKernel fp32_kernel(int shape);
 TiledKernel fp64_kernel(int shape);
-TiledKernel tf32_kernel(int shape);
-
-/// The depth of one multiply. Terms are listed a *slice* of this many at a time.
-inline constexpr int kSliceTerms = 16;
-inline constexpr int kMmaStages = 3;
-
-inline constexpr std::array<TileShape, 7> kMmaShapes = {{
-    {16, 16, 128, 16, 16, "16x16"},
-    {32, 32, 64, 32, 32, "32x32"},
-    {64, 64, 64, 32, 32, "64x64"},
-    {128, 16, 32, 32, 16, "128x16"},
-    {128, 32, 32, 32, 32, "128x32"},
-    {128, 64, 32, 64, 32, "128x64"},
-    {128, 128, 32, 64, 64, "128x128"},
-}};
-
-TiledKernel mma_kernel(int shape);
 
 }  // namespace bsgemm::cuda::generic

@@ -18,7 +18,6 @@ template <typename Real>
 struct Term {
   int64_t a = kNoTerm, b = kNoTerm;  ///< Element offsets for the tile's first row and first column.
   Real gate = 1;
-  int even_terms = 0;  ///< How many, from this one on, are evenly spaced in both operands.
 };
 
 template <typename Real>
@@ -42,11 +41,12 @@ __device__ __forceinline__ Engine& in_shared_memory() {
   return *reinterpret_cast<Engine*>(engine_memory);
 }
 
-/// How a CTA's warps divide a tile of kShapes[kShape], and the terms of each step.
-template <const auto& kShapes, int kShape>
+/// How a CTA's warps divide a tile of kTileShapes[kShape], and the terms of each step.
+template <int kShape>
 struct WarpGrid {
-  static constexpr int kRows = kShapes[kShape].rows, kCols = kShapes[kShape].cols, kDepth = kShapes[kShape].depth;
-  static constexpr int kWarpRows = kShapes[kShape].warp_rows, kWarpCols = kShapes[kShape].warp_cols;
+  static constexpr int kRows = kTileShapes[kShape].rows, kCols = kTileShapes[kShape].cols,
+                       kDepth = kTileShapes[kShape].depth;
+  static constexpr int kWarpRows = kTileShapes[kShape].warp_rows, kWarpCols = kTileShapes[kShape].warp_cols;
   static constexpr int kWarpsAcross = kCols / kWarpCols, kWarpsInPlane = kRows / kWarpRows * kWarpsAcross;
   static constexpr int kWarpsAlongK = kWarps / kWarpsInPlane, kWarpDepth = kDepth / kWarpsAlongK;
   static_assert(kWarpsAlongK * kWarpsInPlane == kWarps && kWarpDepth % 8 == 0);
@@ -110,7 +110,7 @@ __device__ void locate_gradient_tile(Tile<Real>& tile, const TiledProduct& work,
   tile.b_origin = col * product.b.col_stride;
   tile.scale = load_gate<Real>(product.gate, block);
   const bool live = tile.scale != 0 && tile.live_rows > 0 && tile.live_cols > 0;
-  tile.terms = live ? work.entry_terms * product.batch.summed_entries() : 0;
+  tile.terms = live ? product.rows * product.batch.summed_entries() : 0;
 }
 
 template <typename Real>
@@ -127,7 +127,7 @@ __device__ void locate_dense_tile(Tile<Real>& tile, const TiledProduct& work, in
   tile.a_origin = tile.row * product.a.col_stride;
   tile.b_origin = tile.col * product.b.col_stride;
   tile.scale = 1;
-  tile.terms = work.entry_terms * product.batch.summed_entries();
+  tile.terms = product.rows * product.batch.summed_entries();
 }
 
 template <typename Real>
@@ -157,8 +157,7 @@ __device__ Term<Real> forward_term(const TiledProduct& work, const Tile<Real>& t
   const Real gate = load_gate<Real>(product.gate, entry.block);
   if (row >= work.pattern.geometry.rows || gate == 0) return {};
   const Place weight = product.storage == Storage::kPacked ? Place{entry.block, row_in_block, 0} : Place{0, row, 0};
-  return {tile.a_origin + row * product.a.col_stride, tile.b_origin + place_offset(product.b, weight), gate,
-          clipped(row, static_cast<int>(block_rows - row_in_block), work.pattern.geometry.rows)};
+  return {tile.a_origin + row * product.a.col_stride, tile.b_origin + place_offset(product.b, weight), gate};
 }
 
 /// A row of x and dy, in one of the summed batch entries.
@@ -166,13 +165,12 @@ template <typename Real>
 __device__ Term<Real> gradient_term(const TiledProduct& work, const Tile<Real>& tile, int64_t index) {
   const Product& product = work.product;
   const Batch& batch = product.batch;
-  const int64_t entry = batch.summed == 0 ? 0 : index / work.entry_terms;
-  const int64_t row = index - entry * work.entry_terms;
+  const int64_t entry = batch.summed == 0 ? 0 : index / product.rows;
+  const int64_t row = index - entry * product.rows;
   const auto offset_in = [&](const View& view) {
     return entry_offset(view, batch, batch.ndim - batch.summed, batch.ndim, entry) + row * view.row_stride;
   };
-  return {tile.a_origin + offset_in(product.a), tile.b_origin + offset_in(product.b), Real{1},
-          static_cast<int>(product.rows - row)};
+  return {tile.a_origin + offset_in(product.a), tile.b_origin + offset_in(product.b)};
 }
 
 template <typename Real>

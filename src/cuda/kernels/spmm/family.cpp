@@ -27,8 +27,7 @@ SpmmFamily::SpmmFamily(std::string_view name, Preparation& preparation, BuildSch
 std::optional<Choice> SpmmFamily::choose(const Product& product) const {
   if (product.kind == ProductKind::kBackwardWeights || product.gate.data != nullptr) return std::nullopt;
   const Oriented oriented(pattern_, product);
-  if (!is_tileable(oriented.weights, oriented.weight_extent.rows, oriented.weight_extent.cols) ||
-      !can_read_weights(product)) {
+  if (!is_tileable(oriented.weights, oriented.weight_extent.rows, oriented.weight_extent.cols) || !can_read(product)) {
     return std::nullopt;
   }
   std::optional<Choice> choice;

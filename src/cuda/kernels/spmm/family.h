@@ -58,8 +58,8 @@ class SpmmFamily : public SparseFamily {
   };
 
   [[nodiscard]] const Pattern& pattern() const { return pattern_; }
-  /// Beyond their being tileable.
-  [[nodiscard]] virtual bool can_read_weights(const Product& /*product*/) const { return true; }
+  /// Beyond the operands' being tileable.
+  [[nodiscard]] virtual bool can_read(const Product& /*product*/) const { return true; }
   virtual void launch_tiles(const Tiled& tiled, const Launch& launch) const = 0;
 
  private:

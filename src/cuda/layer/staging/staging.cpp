@@ -151,6 +151,10 @@ T chosen(const std::optional<T>& found) {
   return *found;
 }
 
+bool are(StagedInputs inputs, DType dtype, bool allow_tf32) {
+  return inputs == StagedInputs::kTf32 ? dtype == DType::kF32 && allow_tf32 : is_16_bit_float(dtype);
+}
+
 /// What Choice::staging holds.
 enum Staging : int32_t { kNone, kWeightsInPlace, kWeightsRewritten };
 
@@ -309,11 +313,12 @@ class StagedSparse final : public SparseFamily {
 
 class StagedDense final : public DenseFamily {
  public:
-  explicit StagedDense(std::unique_ptr<DenseFamily> inner) : inner_(std::move(inner)) {}
+  StagedDense(std::unique_ptr<DenseFamily> inner, StagedInputs inputs) : inner_(std::move(inner)), inputs_(inputs) {}
 
   [[nodiscard]] std::optional<Choice> choose(const DenseProduct& dense) const override {
     const Product& product = dense.product;
-    if (!is_16_bit_float(product.a.dtype) || product.rows == 0 || product.batch.summed_entries() == 0)
+    if (!are(inputs_, product.a.dtype, dense.preferences.allow_tf32) || product.rows == 0 ||
+        product.batch.summed_entries() == 0)
       return std::nullopt;
     if (product.batch.ndim <= 1 && is_tileable(product.a, product.rows, dense.out_rows) &&
         is_tileable(product.b, product.rows, dense.out_cols)) {
@@ -358,13 +363,14 @@ class StagedDense final : public DenseFamily {
   }
 
   std::unique_ptr<DenseFamily> inner_;
+  StagedInputs inputs_;
 };
 
 }  // namespace
 
-std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family) {
+std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family, StagedInputs inputs) {
   const Layer& layer = preparation.layer;
-  if (!is_16_bit_float(layer.dtype) || layer.pattern.blocks() == 0) return nullptr;
+  if (!are(inputs, layer.dtype, layer.allow_tf32) || layer.pattern.blocks() == 0) return nullptr;
   std::shared_ptr<const Cover> cover;
   if (!sides_are_multiples_of(layer.pattern.geometry(), 16)) {
     if (!preparation.cover) preparation.cover = make_cover(layer, preparation.tables);
@@ -381,8 +387,8 @@ std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactor
   return std::make_unique<StagedSparse>(preparation, std::move(cover), std::move(inner));
 }
 
-std::unique_ptr<DenseFamily> make_staged_dense(std::unique_ptr<DenseFamily> inner) {
-  return std::make_unique<StagedDense>(std::move(inner));
+std::unique_ptr<DenseFamily> make_staged_dense(std::unique_ptr<DenseFamily> inner, StagedInputs inputs) {
+  return std::make_unique<StagedDense>(std::move(inner), inputs);
 }
 
 }  // namespace bsgemm::cuda

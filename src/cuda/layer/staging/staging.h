@@ -1,5 +1,5 @@
-// The staging layer: brings every 16-bit product to the one form that the tensor-core families take, by copies in the
-// call's workspace. A product that already has it passes straight through.
+// The staging layer: brings every 16-bit or TF32 product to the one form that the tensor-core families take, by copies
+// in the call's workspace. A product that already has it passes straight through.
 //
 // - The layer has blocks, with sides that are multiples of 16; those on the edge may be partial.
 // - The batch has at most one dimension, kept or summed, and the product has rows.
@@ -31,10 +31,13 @@ struct Cover {
 /// The cover that should run fastest. Null where every one is so empty that the generic kernel would be faster.
 std::shared_ptr<const Cover> make_cover(const Layer& layer, TableBuilder& tables);
 
-/// Null for a layer that is not 16-bit, has no blocks, has no cover worth running, or that the family declines.
-std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family);
+/// The products that a family is for.
+enum class StagedInputs : uint8_t { k16Bit, kTf32 };
 
-/// `inner` gets only 16-bit products that sum something, with tileable inputs and at most one batch dimension.
-std::unique_ptr<DenseFamily> make_staged_dense(std::unique_ptr<DenseFamily> inner);
+/// Null for a layer that has other inputs, has no blocks, has no cover worth running, or that the family declines.
+std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactory make_family, StagedInputs inputs);
+
+/// `inner` gets only products that sum something, with tileable inputs and at most one batch dimension.
+std::unique_ptr<DenseFamily> make_staged_dense(std::unique_ptr<DenseFamily> inner, StagedInputs inputs);
 
 }  // namespace bsgemm::cuda

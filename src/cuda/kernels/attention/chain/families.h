@@ -20,10 +20,13 @@ using ChainFamilies = Families<ChainProblem>;
 /// Family "composed": any chain, as dense products over tiles of bounded size. `dense` outlives it.
 std::unique_ptr<ChainFamily> make_composed_chain(const DenseFamilies& dense);
 
+/// Families "fused" and "mma": 16-bit chains that are not reassociated, with inner and output widths up to 128, and
+/// with no mask or one whose block sides are multiples of 16. They copy the inputs that their kernels cannot read.
 namespace sm90 {
-/// Family "fused": 16-bit chains that are not reassociated, with inner and output widths up to 128, and with no mask or
-/// one whose block sides are multiples of 16. It copies the inputs that are not tileable.
 std::unique_ptr<ChainFamily> make_fused_chain(const Gpu& gpu);
-}  // namespace sm90
+}
+namespace sm80 {
+std::unique_ptr<ChainFamily> make_mma_chain(const Gpu& gpu);
+}
 
 }  // namespace bsgemm::cuda

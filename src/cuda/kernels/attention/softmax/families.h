@@ -18,10 +18,13 @@ using AttentionFamilies = Families<AttentionProblem>;
 /// Family "simt": any call, without tensor cores.
 std::unique_ptr<AttentionFamily> make_simt_attention();
 
+/// Families "wgmma" and "mma": fp16 and bf16, with head sizes up to 128 and block sides that are multiples of 16. Going
+/// forward, a block may have any number of queries. They copy the inputs whose rows are not tileable.
 namespace sm90 {
-/// Family "wgmma": fp16 and bf16, with head sizes up to 128 and block sides that are multiples of 16. Going forward, a
-/// block may have any number of queries. It copies the inputs that TMA cannot read.
 std::unique_ptr<AttentionFamily> make_wgmma_attention(const Gpu& gpu);
-}  // namespace sm90
+}
+namespace sm80 {
+std::unique_ptr<AttentionFamily> make_mma_attention(const Gpu& gpu);
+}
 
 }  // namespace bsgemm::cuda

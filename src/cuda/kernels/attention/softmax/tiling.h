@@ -45,7 +45,7 @@ struct alignas(16) Tile {
 };
 
 struct TileShape {
-  int32_t row_groups = 1;  ///< In a tile: 1, or one for each consumer warp.
+  int32_t row_groups = 1;  ///< In a tile: 1, or one for each warp that multiplies.
   int32_t group_rows = 1;  ///< With a pattern, it divides the rows' block side.
   int32_t packed_heads =
       1;  ///< A power of two. So many neighbouring row groups are the same rows of heads that share k and v.

@@ -52,7 +52,7 @@ double memory_clocks(const SddmmCost& cost, double rows, const GpuSpec& gpu) {
 int SddmmCost::step_rows(int stages) const {
   const int fewest = shape.tile == 64 ? 2 * kMultiplyRows : kMultiplyRows;
   int rows = 64;
-  while (rows > fewest && stages * stage_bytes(rows) > kSddmmPipelineBytes) rows /= 2;
+  while (rows > fewest && stages * stage_bytes(rows) > shape.pipeline_bytes()) rows /= 2;
   return rows;
 }
 

@@ -11,9 +11,12 @@
 namespace bsgemm::schedule {
 
 struct SddmmShape {
-  int tile = 64;   ///< A tile's side: the pattern's subblock side, or 64.
-  int chunk = 64;  ///< A chunk's features: 64, or 32 for a tile no larger.
+  int tile = 64;          ///< A tile's side: the pattern's subblock side, or the largest.
+  int chunk = 64;         ///< A chunk's features: 64, or 32 for a tile no larger.
+  bool for_sm80 = false;  ///< The groups then fit 99 KB, and have no pairs.
 
+  [[nodiscard]] int pipeline_bytes() const { return for_sm80 ? kSm80PipelineBytes : kSddmmPipelineBytes; }
+  [[nodiscard]] int most_chunks() const { return (for_sm80 ? kSm80GroupFeatures : kGroupFeatures) / chunk; }
   [[nodiscard]] int most_tiles() const { return kGroupElements / (tile * tile); }
 };
 
@@ -25,7 +28,13 @@ struct SddmmVariant {
 inline constexpr std::array<SddmmVariant, 5> kSddmmVariants = {
     {{"16", {16, 64}}, {"16-narrow", {16, 32}}, {"32", {32, 64}}, {"32-narrow", {32, 32}}, {"64", {64, 64}}}};
 
-/// Enough about a set of groups to estimate its time for any number of rows, in clocks.
+inline constexpr std::array<SddmmVariant, 4> kMmaSddmmVariants = {
+    {{"16", {16, 64, true}}, {"16-narrow", {16, 32, true}}, {"32", {32, 64, true}}, {"32-narrow", {32, 32, true}}}};
+/// A line of 128 bytes holds 32 features.
+inline constexpr std::array<SddmmVariant, 2> kTf32SddmmVariants = {{{"16", {16, 32, true}}, {"32", {32, 32, true}}}};
+
+/// Enough about a set of groups to estimate its time for any number of rows, in clocks. A row of TF32
+/// counts as two.
 struct SddmmCost {
   SddmmShape shape;
   int ctas = 1;  ///< 2 if the groups run in pairs. Their number is then even, and the last may be empty.

@@ -16,6 +16,7 @@ inline constexpr int kGroupElements = 32 * 1024;  ///< The accumulators of a CTA
 inline constexpr int kSddmmPipelineBytes = 224 * 1024;
 inline constexpr int kSddmmStages = 3;          ///< Steps are as tall as leaves room for this many.
 inline constexpr int kGroupFeatures = 28 * 64;  ///< The most that a group loads: four stages of 16 rows.
+inline constexpr int kSm80PipelineBytes = 96 * 1024, kSm80GroupFeatures = kSm80PipelineBytes / kSddmmStages / 32;
 
 struct GroupHead {
   int32_t first_tile = 0, tiles = 0;

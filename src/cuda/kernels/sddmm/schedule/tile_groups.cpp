@@ -43,16 +43,27 @@ bool fits_sddmm_tables(const Pattern& pattern) {
   return elements < int64_t{1} << 35 && std::max(geometry.rows, geometry.cols) <= int64_t{1} << 30;
 }
 
-bool is_promising(const SubblockGrid& subblocks, const SddmmShape& shape) {
+std::vector<SddmmVariant> variants_worth_cutting(std::span<const SddmmVariant> variants, const SubblockGrid& subblocks,
+                                                 std::string_view hinted) {
   // The density is taken over the columns that are in use, since pruning empties many.
   int64_t used_columns = 0;
   for (int32_t col = 0; col < subblocks.lines.count(); col++)
     used_columns += static_cast<int64_t>(!subblocks.lines[col].empty());
   const double density =
       static_cast<double>(subblocks.lines.entries.size()) / static_cast<double>(used_columns * subblocks.crosses);
-  if (shape.tile > subblocks.side) return density > 0.3;
-  if (shape.chunk < 64) return density < (subblocks.side == 16 ? 0.05 : 0.3);
-  return shape.tile == 64 || density < 0.9;
+  const int largest = variants.back().shape.tile, widest = variants.front().shape.chunk;
+  const auto is_promising = [&](const SddmmShape& shape) {
+    if (shape.tile > subblocks.side) return density > 0.3 && shape.chunk == widest;
+    if (shape.chunk < widest) return density < (subblocks.side == 16 ? 0.05 : 0.3);
+    return shape.tile == largest || density < 0.9;
+  };
+  std::vector<SddmmVariant> promising;
+  for (const SddmmVariant& variant : variants) {
+    if (variant.shape.tile != subblocks.side && variant.shape.tile != largest) continue;
+    if (variant.name == hinted) return {variant};
+    if (is_promising(variant.shape)) promising.push_back(variant);
+  }
+  return promising;
 }
 
 TileGrid cover_with_tiles(const SubblockGrid& subblocks, int side) {
@@ -98,7 +109,7 @@ std::vector<GroupCount> group_counts(const TileGrid& grid, const SddmmShape& sha
   // L2 merges the requests of groups that run in step, which can save as much as pairs do, with no waiting. They soon
   // fall out of step if there are several waves of them, or if their tiles are large and unevenly spread.
   const bool is_nearly_full = static_cast<double>(tiles) > 0.9 * grid.tiles.lines.count() * grid.tiles.crosses;
-  const bool may_pair = multiprocessors > 1 && 2 * tiles > multiprocessors;
+  const bool may_pair = !shape.for_sm80 && multiprocessors > 1 && 2 * tiles > multiprocessors;
   const bool must_pair = may_pair && (fewest > multiprocessors || (shape.tile == 64 && !is_nearly_full));
   std::vector<GroupCount> counts;
   if (must_pair || (may_pair && !is_nearly_full))
@@ -126,7 +137,7 @@ GroupCut::GroupCut(const TileGrid& grid, const SddmmShape& shape, GroupCount cou
   // The busiest warps set the pace, so the others may as well have as many tiles.
   if (shape.tile == 16 && capacity > ctas_ * 64) capacity = round_up(capacity, ctas_ * 8);
   order_tiles(ceil_div(capacity, ctas_));
-  const int most_chunks = kGroupFeatures / shape.chunk;
+  const int most_chunks = shape.most_chunks();
   cut_ = cut(capacity, most_chunks);
   // Groups that ran out of room for chunks leave more for the rest to hold.
   while (cut_.cost.groups > count.groups && capacity < most_tiles) {
@@ -155,7 +166,7 @@ void GroupCut::order_tiles(int capacity) {
   order_.reserve(columns.entries.size());
   std::vector<int32_t> counts(x_chunks_);
   std::vector<int32_t> band;
-  const size_t widest = kGroupFeatures / shape_.chunk / 2;
+  const size_t widest = shape_.most_chunks() / 2;
   auto unplaced = static_cast<size_t>(std::ranges::count_if(tiles, [](int64_t count) { return count > 0; }));
   Grouper grouper(footprints);
   for (bool upwards = false; unplaced > 0; upwards = !upwards) {

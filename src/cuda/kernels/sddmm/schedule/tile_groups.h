@@ -14,8 +14,9 @@ namespace bsgemm::schedule {
 /// Whether the tables' fields are wide enough for this pattern, whose subblock_side() is not 0.
 bool fits_sddmm_tables(const Pattern& pattern);
 
-/// Whether a shape is likely enough to win for it to be worth cutting groups of it. `subblocks` are by column.
-bool is_promising(const SubblockGrid& subblocks, const SddmmShape& shape);
+/// The hinted variant if it suits the subblocks, which are by column, or else those that are likely enough to win.
+std::vector<SddmmVariant> variants_worth_cutting(std::span<const SddmmVariant> variants, const SubblockGrid& subblocks,
+                                                 std::string_view hinted);
 
 /// The tiles that a pattern needs, by column.
 struct TileGrid {

@@ -1,7 +1,6 @@
 // The SDDMM kernels: backward_weights on persistent CTAs that share each chunk of x and dy among their tiles.
 #include <algorithm>
 
-#include "cuda/kernels/sddmm/sm90/epilogue.cuh"
 #include "cuda/kernels/sddmm/sm90/mainloop.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
@@ -12,7 +11,7 @@ namespace bsgemm::cuda::sm90 {
 namespace {
 
 using Warps = FourConsumers;
-constexpr int kConsumerWarps = Warps::kConsumerWarps;
+static_assert(Warps::kConsumerWarps == kSddmmWarps);
 
 constexpr uint32_t kSharedBytes = schedule::kSddmmPipelineBytes + Pipeline::kBarrierBytes;
 
@@ -42,20 +41,6 @@ __device__ __forceinline__ void prefetch_tiles(const SddmmParams& params, uint32
     prefetch_to_l1(target.blocks + (int64_t{head.first_tile + tile} << subblocks_shift));
   }
 }
-
-struct WorkItem {
-  int32_t entry;
-  uint32_t split, first_step;
-  int steps;
-
-  __device__ WorkItem(const SddmmParams& params, uint32_t item) {
-    const uint32_t part = params.groups.divide(item);
-    entry = static_cast<int32_t>(params.target.splits.divide(part));
-    split = params.target.splits.remainder(part);
-    first_step = params.steps.first(split);
-    steps = params.steps.count(split);
-  }
-};
 
 /// `first_word` is what read_chunk() gave for the CTA's first item.
 __device__ void produce(const SddmmParams& params, Pipeline pipeline, int warp, uint32_t first_word) {
@@ -92,59 +77,21 @@ __device__ void produce(const SddmmParams& params, Pipeline pipeline, int warp, 
   if (params.ctas > 1) pipeline.producer_tail();
 }
 
-/// The tiles of one warp, which it may share with its warpgroup, and its own fragments of them.
-template <int kSide>
-struct OwnTiles {
-  static constexpr int kWarps = kSide == 64 ? 4 : 1;
-  static constexpr int kFragments = kSide * kSide / (kFragmentSide * kFragmentSide);
-  static constexpr int kOwnFragments = kFragments / kWarps;
-
-  int32_t first;
-  int count, warp;
-
-  __device__ OwnTiles(const schedule::GroupHead& head, int warp) : warp(warp) {
-    // The first warps take the extra tiles, which spreads those evenly over the tensor cores.
-    constexpr int kOwners = kConsumerWarps / kWarps;
-    const int32_t tiles = head.tiles;
-    const int owner = warp / kWarps;
-    first = head.first_tile + owner * (tiles / kOwners) + min(owner, tiles % kOwners);
-    count = tiles / kOwners + (owner < tiles % kOwners ? 1 : 0);
-  }
-  [[nodiscard]] __device__ int fragments() const { return count * kOwnFragments; }
-  /// The number, among all fragments, of this warp's fragment `j`.
-  [[nodiscard]] __device__ int64_t fragment(int j) const {
-    return int64_t{first} * kFragments + warp % kWarps * kOwnFragments + after_first(j);
-  }
-  __device__ static int after_first(int j) { return j / kOwnFragments * kFragments + j % kOwnFragments; }
-};
-
 /// `multiply(half, x_order, dy_order, sums)` is the main loop.
 template <int kSide, typename Multiply>
 __device__ __forceinline__ void compute_item(const SddmmParams& params, const WorkItem& item,
                                              const OwnTiles<kSide>& own, Multiply multiply) {
   const SddmmOutput& target = params.target;
-  const auto find_places = [&] {
-    return FragmentPlace::find(target, own.fragment(min(current_lane(), own.fragments() - 1)));
-  };
   // Loading these early hides their latency, but with 16 x 16 tiles the main loop needs their registers.
-  FragmentPlace places = kSide > 16 ? find_places() : FragmentPlace{};
+  FragmentPlace places = kSide > 16 ? own.places(target) : FragmentPlace{};
   Accumulators acc = {};
   fence_accumulators(acc);
   static_switch(params.bfloat, params.x_map.column_major, params.dy_map.column_major,
                 [&](auto half, auto x_order, auto dy_order) BSGEMM_INLINED { multiply(half, x_order, dy_order, acc); });
   fence_accumulators(acc);
 
-  if constexpr (kSide == 16) places = find_places();
-  if (target.partials == nullptr) {
-    SddmmEpilogue(target, item.entry).write_all(places, own.fragments(), acc);
-    return;
-  }
-  PartialSums* first = partial_sums(target, item.entry, item.split, own.fragment(0));
-#pragma unroll
-  for (int j = 0; j < kWarpFragments; j++) {
-    if (j == own.fragments()) break;
-    first[OwnTiles<kSide>::after_first(j)].store(acc + 8 * j);
-  }
+  if constexpr (kSide == 16) places = own.places(target);
+  own.finish(target, item, places, acc);
 }
 
 /// `head` is what read_head() gave for the CTA's first item.
@@ -188,7 +135,7 @@ __global__ __launch_bounds__(Warps::kThreads, 1) void sddmm_kernel(const __grid_
   }
   const uint32_t base = shared_base();
   const Pipeline pipeline{base, base + schedule::kSddmmPipelineBytes, params.stages, params.stage_bytes};
-  pipeline.init(kProducerWarps, kConsumerWarps * params.ctas);
+  pipeline.init(kProducerWarps, kSddmmWarps * params.ctas);
   fence_barrier_init(params.ctas > 1);
 
   Warps::take_role([&](int warp) BSGEMM_INLINED { produce(params, pipeline, warp, word); },
@@ -203,19 +150,12 @@ auto* kernel_for(int tile_side) {
 
 }  // namespace
 
-void prepare_sddmm_kernel(int tile_side) {
-  Warps::prepare_kernel(kernel_for(tile_side), kSharedBytes);
-  load_kernel(reduce_splits<FragmentSum, SddmmOutput>);
-}
+void prepare_sddmm_kernel(int tile_side) { Warps::prepare_kernel(kernel_for(tile_side), kSharedBytes); }
 
 void launch_sddmm_kernel(int tile_side, const SddmmParams& params, const Gpu& gpu, cudaStream_t stream) {
   const auto ctas = static_cast<unsigned>(params.ctas);
   const GridShape shape{std::min(params.items, gpu.multiprocessors / ctas * ctas), Warps::kThreads, kSharedBytes, ctas};
   launch_kernel(kernel_for(tile_side), shape, stream, params);
-  const SddmmOutput& target = params.target;
-  if (target.partials == nullptr) return;
-  launch_reduce<FragmentSum>(target, fragment_count(target), make_uint2(target.entries, 1),
-                             schedule::adding_warps(static_cast<int>(target.splits.value())), stream);
 }
 
 }  // namespace bsgemm::cuda::sm90

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "cuda/kernels/sddmm/items.cuh"
 #include "cuda/kernels/sddmm/sm90/params.h"
 #include "cuda/parts/sm90/pipeline.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
@@ -24,17 +25,6 @@ struct StageChunks {
   /// The offset of the box that holds a tile's features.
   [[nodiscard]] __device__ uint32_t box_of(uint32_t at) const { return (at & -width) * rows * 2; }
   [[nodiscard]] __device__ uint32_t feature_in_box(uint32_t at) const { return at & (width - 1); }
-};
-
-/// A tile's x_at in the low half, and its dy_at in the high half.
-struct TileOperands {
-  uint32_t bits;
-
-  __device__ static TileOperands load(const schedule::SddmmTile* tile) {
-    return {__ldg(reinterpret_cast<const uint32_t*>(tile))};
-  }
-  [[nodiscard]] __device__ uint32_t x_at() const { return bits & 0xFFFF; }
-  [[nodiscard]] __device__ uint32_t dy_at() const { return bits >> 16; }
 };
 
 /// Passes over `steps` stages. `multiply(stage address, k)` takes kSlices times 16 rows of one, from row 16 * k.

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "core/hint.h"
+#include "cuda/kernels/spmm/schedule/mma_steps.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
 #include "cuda/schedule/planning.h"
+#include "cuda/schedule/sm80_stages.h"
 
 namespace bsgemm::schedule {
 namespace {
@@ -32,7 +34,8 @@ std::vector<SpmmSchedule> with_splits(SpmmSchedule whole, SpmmTables written, in
     if (!cut) break;
     const int32_t partials = cut->first_partials.back();
     schedules.push_back({whole.variant, cut->cost, whole.box_width, tables.add(std::move(cut->heads)), whole.steps,
-                         whole.words, cut->most_parts, partials, tables.add(std::move(cut->first_partials))});
+                         whole.words, cut->most_parts, partials, tables.add(std::move(cut->first_partials)),
+                         whole.format});
   }
   whole.heads = tables.add(std::move(written.heads));
   schedules.push_back(std::move(whole));
@@ -66,6 +69,42 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
   });
   std::vector<SpmmSchedule> schedules;
   for (std::vector<SpmmSchedule>& some : by_variant) std::ranges::move(some, std::back_inserter(schedules));
+  return schedules;
+}
+
+std::vector<MmaSpmmVariant> mma_spmm_variants_for(const Geometry& geometry) {
+  const int side = subblock_side(geometry), shape = side == 16 ? 0 : 1;
+  std::vector<MmaSpmmVariant> variants = {{"128x256", shape, 256}, {"128x128", shape, 128}, {"128x64", shape, 64}};
+  if (side == 64) variants.push_back({"256x128", 2, 128});
+  return variants;
+}
+
+std::vector<SpmmSchedule> build_mma_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
+                                                   cuda::TableBuilder& tables) {
+  const Geometry& geometry = layer.pattern.geometry();
+  const bool forward = product == ProductKind::kForward;
+  std::vector<MmaSpmmVariant> variants = mma_spmm_variants_for(geometry);
+  const auto hinted = std::ranges::find(variants, hinted_variant(layer.kernel_hint, sm80_family(layer.dtype), product),
+                                        &MmaSpmmVariant::name);
+  if (hinted != variants.end()) variants = {*hinted};
+  std::vector<MmaSpmmTables> written(variants.size());
+  parallel_for(variants.size(), layer.pattern.blocks(), [&](size_t i) {
+    const SubblockGrid grid = cut_into_subblocks(layer.pattern, forward ? Axis::kColumns : Axis::kRows,
+                                                 Padding::kDropped, kMmaSpmmShapes.at(variants[i].shape).width);
+    const auto depth = static_cast<int32_t>(forward ? geometry.rows : geometry.cols);
+    written[i] = write_mma_spmm_tables({grid, depth, size_of(layer.dtype)}, variants[i].shape, variants[i].cols, gpu);
+  });
+  const auto clocks = [&](size_t i, int64_t rows) {
+    return written[i].cost.clocks(ceil_div(rows, written[i].cost.shape.rows()), gpu);
+  };
+  std::vector<SpmmSchedule> schedules;
+  for (const size_t i : shortlist(variants.size(), layer.batch_hint, layer.pattern.blocks(), clocks)) {
+    MmaSpmmTables& own = written[i];
+    std::ranges::move(with_splits({.variant = variants[i].name, .cost = own.cost, .format = own.format},
+                                  {std::move(own.heads), {}, std::move(own.words)},
+                                  forward ? geometry.cols : geometry.rows, gpu, tables),
+                      std::back_inserter(schedules));
+  }
   return schedules;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "cuda/kernels/spmm/schedule/mma_tables.h"
 #include "cuda/kernels/spmm/schedule/tiling.h"
 #include "cuda/runtime/table_builder.h"
 
@@ -63,6 +64,7 @@ struct SpmmSchedule {
   int32_t most_parts = 1;                  ///< If more, the CTA tiles are splits, and write partials in the workspace.
   int32_t partials = 0;
   size_t first_partials = 0;  ///< Among the plan's tables.
+  MmaSpmmFormat format{};     ///< Only for sm_80.
   std::unique_ptr<RecentSchedulers> schedulers = std::make_unique<RecentSchedulers>();
 
   [[nodiscard]] double partial_bytes(int64_t entries, int64_t rows) const {
@@ -77,5 +79,18 @@ struct SpmmSchedule {
 /// For forward or backward_input: a few variants, each whole and cut into splits.
 std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
                                                cuda::TableBuilder& tables);
+
+struct MmaSpmmVariant {
+  std::string_view name;
+  int shape;  ///< In kMmaSpmmShapes.
+  int cols;   ///< Of the shape's, that a tile uses.
+};
+
+/// For sm_80: those that suit the blocks.
+std::vector<MmaSpmmVariant> mma_spmm_variants_for(const Geometry& geometry);
+
+/// As build_spmm_schedules().
+std::vector<SpmmSchedule> build_mma_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
+                                                   cuda::TableBuilder& tables);
 
 }  // namespace bsgemm::schedule

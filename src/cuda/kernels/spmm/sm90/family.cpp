@@ -47,7 +47,7 @@ class WgmmaSpmm final : public SpmmFamily {
     launch_spmm_kernel(side_, params, launch.stream);
   }
 
-  [[nodiscard]] bool can_read_weights(const Product& product) const override {
+  [[nodiscard]] bool can_read(const Product& product) const override {
     const Geometry& geometry = pattern().geometry();
     const View& w = product.b;
     const bool blocks_differ = pattern().blocks() == 1 || product.storage == Storage::kDense || w.block_stride != 0;

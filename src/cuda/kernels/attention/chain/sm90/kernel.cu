@@ -6,7 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "cuda/kernels/attention/chain/sm90/steps.cuh"
+#include "cuda/kernels/attention/chain/sm90/params.h"
+#include "cuda/kernels/attention/chain/steps.cuh"
 #include "cuda/parts/sm90/dense_epilogue.cuh"
 #include "cuda/parts/sm90/pipeline.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
@@ -32,6 +33,12 @@ struct ChainStage {
   __device__ static int b_boxes(const ChainParams& params) { return params.inner_boxes * kRowBoxes; }
 };
 
+/// With each stage, the producer warps leave the step after it.
+__device__ __forceinline__ uint32_t following_step(const Pipeline& pipeline) {
+  static_assert(kDenseBarriersAt + Pipeline::kBarrierBytes + 8 * Pipeline::kMostStages <= kDenseSharedBytes);
+  return pipeline.barriers + Pipeline::kBarrierBytes + 8 * pipeline.stage;
+}
+
 __device__ __forceinline__ void load_chain_box(const Pipeline& pipeline, const HeadMap& operand, const ChainItem& item,
                                                int32_t row, int32_t col) {
   tma_load(pipeline.data() + lane_index() * kBoxBytes, operand.map,
@@ -52,7 +59,7 @@ __device__ __forceinline__ void produce(const ChainParams& params, Pipeline pipe
     }
     pipeline.producer_acquire();
     if (box == 0) {
-      following.leave_with(pipeline);
+      following.store(following_step(pipeline));
       pipeline.full().arrive_and_expect_tx(boxes * kBoxBytes);
     }
     __syncwarp();
@@ -95,7 +102,7 @@ class ChainMainloop {
 
   __device__ __forceinline__ void run(Pipeline& pipeline, float* acc) {
     pipeline.consumer_wait();
-    ChainStep step = ChainStep::after<kShape.masked>(pipeline);
+    ChainStep step = ChainStep::load<kShape.masked>(following_step(pipeline));
     load_a(pipeline.data());
     pipeline.consumer_release();
     if constexpr (kShape.masked) {
@@ -117,10 +124,10 @@ class ChainMainloop {
     for (bool is_first = true; step.cols_left > 0; is_first = false) {
       pipeline.consumer_wait();
       multiply_by_b(pipeline.data());
-      const ChainStep following = ChainStep::after<kShape.masked>(pipeline);
+      const ChainStep following = ChainStep::load<kShape.masked>(following_step(pipeline));
       wgmma_wait();
       if (!is_first) behind.consumer_release();
-      round_middle(step);
+      round(step);
       multiply_by_c(pipeline.data(), acc);
       pipeline.advance();
       step = following;
@@ -134,11 +141,11 @@ class ChainMainloop {
 #pragma unroll 1
     while (step.cols_left > 0) {
       pipeline.consumer_wait();
-      const ChainStep following = ChainStep::after<kShape.masked>(pipeline);
+      const ChainStep following = ChainStep::load<kShape.masked>(following_step(pipeline));
       if ((step.fragments >> warp_ / 4 * 16 & 0xFFFF) != 0) {
         multiply_by_b(pipeline.data());
         wgmma_wait();
-        round_middle(step);
+        round(step);
         multiply_by_c(pipeline.data(), acc);
         wgmma_wait();
       }
@@ -171,24 +178,9 @@ class ChainMainloop {
                         [&](Half, auto k_major, auto deep) BSGEMM_INLINED { multiply(k_major, deep); });
   }
 
-  __device__ __forceinline__ void round_middle(const ChainStep& step) {
+  __device__ __forceinline__ void round(const ChainStep& step) {
     fence_accumulators(middle_);
-    scale_all(scale_, middle_);
-    activate_all(params_.activation, params_.slope, DType::kF16, middle_);
-    if (step.cols_left < Stage::kRows) {
-      // Past the edge b is zero, which an infinity in a has turned into NaN.
-#pragma unroll
-      for (int i = 0; i < 8 * kMiddleFragments; i++) {
-        if (i / 8 * kFragmentSide + fragment_col(i % 8) >= step.cols_left) middle_[i] = 0;
-      }
-    }
-#pragma unroll
-    for (int j = 0; j < kMiddleFragments; j++) {
-      round_fragment<Half>(middle_ + 8 * j, rounded_[j]);
-      const bool absent = kShape.masked && (step.fragments >> (4 * warp_ + j) & 1) == 0;
-#pragma unroll
-      for (uint32_t& pair : rounded_[j]) pair = absent ? 0 : pair;
-    }
+    round_middle<Half, kShape.masked>(params_, scale_, step, warp_, middle_, rounded_);
   }
 
   __device__ __forceinline__ void multiply_by_c(uint32_t stage, float* acc) {

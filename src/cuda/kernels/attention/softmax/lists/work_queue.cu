@@ -82,10 +82,10 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-WorkQueue::WorkQueue(const Tiling& tiling, const TileLists& lists, int multiprocessors, WorkspaceLayout& layout) {
+WorkQueue::WorkQueue(const Tiling& tiling, const TileLists& lists, int most_ctas, WorkspaceLayout& layout) {
   const int64_t most_splits =
       std::clamp<int64_t>(ceil_div(lists.longest, tiling.step_subblocks) / kLeastSplitSteps, 1, kMostSplits);
-  ctas = static_cast<int32_t>(std::min<int64_t>(multiprocessors, tiling.tiles * most_splits));
+  ctas = static_cast<int32_t>(std::min<int64_t>(most_ctas, tiling.tiles * most_splits));
   if (most_splits > 1) partials = static_cast<int32_t>(std::min(2 * int64_t{ctas}, tiling.tiles * most_splits));
   cursor = layout.add<Cursor>(1);
   items = layout.add<WorkItem>(int64_t{tiling.tiles} + partials);

@@ -29,7 +29,7 @@ struct WorkQueue {
   WorkItem* items = nullptr;
   uint32_t* arrivals = nullptr;  ///< Zeros, for each partial result and row group.
 
-  WorkQueue(const Tiling& tiling, const TileLists& lists, int multiprocessors, WorkspaceLayout& layout);
+  WorkQueue(const Tiling& tiling, const TileLists& lists, int most_ctas, WorkspaceLayout& layout);
 };
 
 void launch_work_queue(const Tiling& tiling, const TileLists& lists, const WorkQueue& queue, cudaStream_t stream);

@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "cuda/kernels/attention/softmax/sm90/consumer.cuh"
-#include "cuda/kernels/attention/softmax/sm90/epilogue.cuh"
 
 namespace bsgemm::cuda::sm90 {
 

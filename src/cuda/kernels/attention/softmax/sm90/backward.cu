@@ -1,39 +1,13 @@
-// Attention's backward pass, as two kernels that each compute the probabilities P and their gradients dP again.
-//
-//   dq:      S = q k^T,  dP = dout v^T,  dS = P (dP - delta) scale,  dq += dS k
-//   dk, dv:  S = k q^T,  dP = v dout^T,  dS likewise,                dk += dS q,  dv += P dout
-//
-// That is seven products where one kernel would take five, but that kernel adds to dq in no fixed order. It is
-// the one for dk and dv, with atomic_dq.cuh.
-#include <cmath>
+// Attention's backward pass on Hopper. With atomic_dq.cuh, the kernel for dk and dv also adds to dq.
 #include <cstddef>
 #include <type_traits>
 
+#include "cuda/kernels/attention/softmax/backward.cuh"
 #include "cuda/kernels/attention/softmax/sm90/atomic_dq.cuh"
 #include "cuda/kernels/attention/softmax/sm90/consumer.cuh"
-#include "cuda/kernels/attention/softmax/sm90/epilogue.cuh"
 
 namespace bsgemm::cuda::sm90 {
 namespace {
-
-/// A statistic for each of a thread's scores, where that depends on the row.
-struct RowStatistic {
-  float rows[2];
-
-  __device__ float operator[](int score) const { return rows[row_half(score)]; }
-};
-
-/// Likewise for the column.
-template <int kFragments>
-struct ColumnStatistic {
-  float4 fragments[kFragments];
-
-  __device__ float operator[](int score) const {
-    const float4& cols = fragments[score / 8];
-    if (score % 8 < 4) return score % 2 == 0 ? cols.x : cols.y;
-    return score % 2 == 0 ? cols.z : cols.w;
-  }
-};
 
 /// The rows are queries. They stay in registers, which frees their stage for the next item's.
 template <AttentionShape kShape, typename Half>
@@ -41,41 +15,29 @@ class QueryRows {
  public:
   using Consumer = AttentionConsumer<kShape, Half>;
 
-  __device__ __forceinline__ QueryRows(Consumer& warp, const Tile& tile, float scale) {
-    const AttentionParams& params = warp.params;
-    const WarpRows rows(params.tiling, tile, warp.warp);
-    float dlse[2] = {};
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      if (!rows.has(half)) continue;
-      lse_[half] = *rows.in<float>(params.tiling.call.lse, half) * kLog2E;
-      if (params.dlse.data != nullptr) dlse[half] = *rows.in<float>(params.dlse, half);
-    }
+  __device__ __forceinline__ QueryRows(Consumer& warp, const Tile& tile, float scale)
+      : statistics_(warp.params, tile, warp.warp) {
     typename Consumer::RowOperand out;
     warp.wait_for_rows();
     warp.load_rows(0, operands_[0]);
     warp.load_rows(1, operands_[1]);
     warp.load_rows(2, out);
-#pragma unroll
-    for (int i = 0; i < 8 * Consumer::kRowFragments; i++)
-      delta_[row_half(i)] += widen<Half>(operands_[1][i / 8], i % 8) * widen<Half>(out[i / 8], i % 8);
-#pragma unroll
-    for (int half = 0; half < 2; half++) delta_[half] = (row_sum(delta_[half]) - dlse[half]) * scale;
+    statistics_.find_delta<Half>(operands_[1], out, scale);
     warp.release_rows();
-
-    if (rows.count > 0 && tile.split == 0)
-      store_statistics(lse_, delta_, *params.statistics_of(rows.batch, rows.head, rows.first));
+    statistics_.store(warp.params, tile);
   }
 
   [[nodiscard]] __device__ const Consumer::RowOperand& operand(int index) const { return operands_[index]; }
-  [[nodiscard]] __device__ RowStatistic lse(const Step& /*step*/) const { return {{lse_[0], lse_[1]}}; }
-  [[nodiscard]] __device__ RowStatistic delta(const Step& /*step*/) const { return {{delta_[0], delta_[1]}}; }
-  [[nodiscard]] __device__ bool has_gradient(const Tile& /*tile*/, int half) const { return lse_[half] != -INFINITY; }
+  [[nodiscard]] __device__ RowStatistic lse(const Step& /*step*/) const { return statistics_.lse; }
+  [[nodiscard]] __device__ RowStatistic delta(const Step& /*step*/) const { return statistics_.delta; }
+  [[nodiscard]] __device__ bool has_gradient(const Tile& /*tile*/, int half) const {
+    return statistics_.sees_a_key(half);
+  }
   __device__ void release() const {}
 
  private:
   Consumer::RowOperand operands_[2];
-  float lse_[2] = {}, delta_[2] = {};
+  RowStatistics statistics_;
 };
 
 /// The rows are keys. Two results leave no registers for them, so wgmma reads them from shared memory.
@@ -90,19 +52,14 @@ class KeyRows {
   [[nodiscard]] __device__ auto lse(const Step& step) const { return load(step, offsetof(QueryStatistics, lse)); }
   [[nodiscard]] __device__ auto delta(const Step& step) const { return load(step, offsetof(QueryStatistics, delta)); }
   [[nodiscard]] __device__ bool has_gradient(const Tile& tile, int half) const {
-    return warp_.params.tiling.row_of(tile, warp_.warp) + WarpRows::in_group(half) < tile.length;
+    return is_valid_key(warp_.params.tiling, tile, warp_.warp, half);
   }
   __device__ void release() const { warp_.release_rows(); }
 
  private:
   [[nodiscard]] __device__ ColumnStatistic<Consumer::kStepFragments> load(const Step& step, uint32_t offset) const {
-    ColumnStatistic<Consumer::kStepFragments> loaded;
-#pragma unroll
-    for (int i = 0; i < Consumer::kStepFragments; i++) {
-      loaded.fragments[i] =
-          load_shared_floats(warp_.storage.statistics(step.operands[1].stage, i) + offset + lane_index() % 4 * 16);
-    }
-    return loaded;
+    return ColumnStatistic<Consumer::kStepFragments>::load(warp_.storage.statistics(step.operands[1].stage, 0) +
+                                                           offset);
   }
 
   Consumer& warp_;
@@ -125,7 +82,8 @@ class Backward {
     } else {
       rows.release();
     }
-    store(tile, rows, sums);
+    store_gradients<kShape, Half>(warp_.params, tile, warp_.warp, sums,
+                                  [&](int half) { return rows.has_gradient(tile, half); });
   }
 
  private:
@@ -135,18 +93,6 @@ class Backward {
   using Sums = float[kShape.accumulators()];  ///< dq, or dk and then dv.
 
   using Scores = Consumer::Scores;
-
-  template <typename Statistic>
-  __device__ __forceinline__ static void to_probabilities(const Statistic& lse, float scale, Scores& scores) {
-#pragma unroll
-    for (int i = 0; i < 8 * Consumer::kStepFragments; i++) scores[i] = exp2_approx(fmaf(scores[i], scale, -lse[i]));
-  }
-
-  template <typename Statistic>
-  __device__ __forceinline__ void to_score_gradients(const Statistic& delta, const Scores& p, Scores& dp) const {
-#pragma unroll
-    for (int i = 0; i < 8 * Consumer::kStepFragments; i++) dp[i] = p[i] * fmaf(dp[i], scale_, -delta[i]);
-  }
 
   /// dP starts only once the last step's products are done, as it needs their operands' registers.
   __device__ __forceinline__ void mainloop(const Tile& tile, const WarpgroupSteps& steps, const WarpBand& band,
@@ -209,7 +155,7 @@ class Backward {
       wgmma_wait();
       fence_accumulators(ds);
       if constexpr (!kHasDv) warp_.template release<1>(last);
-      to_score_gradients(delta, p, ds);
+      to_score_gradients(delta, scale_, p, ds);
       if constexpr (kHasDv) mask.fill(0, ds);  // A key that no query sees may have a NaN in v, and so in dP.
       round_fragments<Half>(ds, rounded_ds);
       if constexpr (kHasDv) round_fragments<Half>(p, rounded_p);
@@ -229,20 +175,6 @@ class Backward {
       rows.release();
       dq_.add(dq);
     }
-  }
-
-  __device__ __forceinline__ void store(const Tile& tile, const Rows& rows, Sums& sums) const {
-    const AttentionParams& params = warp_.params;
-    const WarpRows stored(params.tiling, tile, warp_.warp);
-    if (stored.count <= 0) return;
-    if (tile.splits > 1) {
-      const SplitResults<kShape> results(params, tile, warp_.warp);
-      if (!results.store(sums)) return;
-      results.add(sums, [](int /*split*/) { return float2{1, 1}; });
-    }
-    const bool blank[] = {!rows.has_gradient(tile, 0), !rows.has_gradient(tile, 1)};
-    store_rows<kShape.width, Half>(params.results[0], stored, sums, blank);
-    if constexpr (kHasDv) store_rows<kShape.width, Half>(params.results[1], stored, sums + kShape.width / 2, blank);
   }
 
   Consumer warp_;

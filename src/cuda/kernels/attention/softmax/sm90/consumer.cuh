@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <numbers>
 #include <type_traits>
 
-#include "cuda/kernels/attention/softmax/sm90/mask.cuh"
+#include "cuda/kernels/attention/softmax/epilogue.cuh"
+#include "cuda/kernels/attention/softmax/mask.cuh"
 #include "cuda/kernels/attention/softmax/sm90/producer.cuh"
 #include "cuda/parts/sm90/wgmma_slices.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
@@ -13,25 +13,6 @@
 #include "cuda/runtime/launch.h"
 
 namespace bsgemm::cuda::sm90 {
-
-inline constexpr float kLog2E = std::numbers::log2e_v<float>;
-
-/// Which of a thread's two rows an accumulator is in.
-constexpr int row_half(int accumulator) { return accumulator / 2 % 2; }
-
-template <int kCount>
-__device__ __forceinline__ void scale_rows(const float (&factors)[2], float (&values)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; i++) values[i] = __fmul_rn(values[i], factors[row_half(i)]);
-}
-
-/// Combines a value over the four lanes that share a row.
-__device__ __forceinline__ float row_sum(float value) {
-  return reduce_lanes(4, value, [](float a, float b) { return a + b; });
-}
-__device__ __forceinline__ float row_max(float value) {
-  return reduce_lanes(4, value, [](float a, float b) { return fmaxf(a, b); });
-}
 
 /// Where a step's two operands are in their rings. It is worked out a step ahead, beside the exponentials.
 struct Step {

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "cuda/kernels/attention/softmax/sm90/consumer.cuh"
-#include "cuda/kernels/attention/softmax/sm90/epilogue.cuh"
 #include "cuda/parts/vector.cuh"
 
 namespace bsgemm::cuda::sm90 {

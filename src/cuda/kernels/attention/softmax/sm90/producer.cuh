@@ -163,7 +163,7 @@ class AttentionProducer {
 #pragma unroll 1
     for (uint32_t index = blockIdx.x, parity = 0;; parity ^= 1) {
       Tile tile{.splits = 0};
-      if (index < end) tile = split_of(queue.items[index]);
+      if (index < end) tile = params_.tile_of(queue.items[index]);
       items.producer_acquire();
       *shared_pointer<Tile>(items.data()) = tile;
       items.full().arrive();
@@ -172,23 +172,6 @@ class AttentionProducer {
       storage_.item_wanted().wait(parity);
       index = atomicAdd(&queue.cursor->next, 1);
     }
-  }
-
-  [[nodiscard]] __device__ __forceinline__ Tile split_of(const attention::WorkItem item) const {
-    Tile tile = params_.tiles[item.tile];
-    if (item.splits == 1) return tile;
-    tile.first_partial = item.first_partial;
-    tile.split = static_cast<int16_t>(item.split);
-    tile.splits = static_cast<int16_t>(item.splits);
-#pragma unroll
-    for (Band::Span& span : tile.spans) {
-      const int32_t steps = tiling_.steps_in(span);
-      const auto start = [&](int32_t split) {
-        return min(span.first + steps * split / item.splits * tiling_.step_subblocks, span.last);
-      };
-      span = {start(item.split), start(item.split + 1)};
-    }
-    return tile;
   }
 
   /// A lane has one of a warpgroup's row groups, a box of features and an operand. A box may have more rows than its

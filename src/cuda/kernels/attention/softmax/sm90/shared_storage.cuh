@@ -11,10 +11,6 @@
 
 namespace bsgemm::cuda::sm90 {
 
-using attention::Band;
-using attention::Owner;
-using attention::Tile;
-
 /// A ring whose stages are each for one warpgroup or for both. A warpgroup that skips stages cannot tell a barrier's
 /// phase from the lap, so each stage has a full barrier for each Owner, all of whose phases its waiters see.
 template <uint32_t kStageCount, uint32_t kStageBytes>
@@ -50,7 +46,7 @@ struct AttentionStorage {
   static constexpr uint32_t kItems = 4, kLoaderWarps = 3;
 
   template <int kOperand>
-  using Ring = OwnedRing<kShape.stages(kOperand), kColOperandBytes>;
+  using Ring = OwnedRing<ring_stages(kShape, kOperand), kColOperandBytes>;
 
   static constexpr bool kTransposed = kShape.transposed(), kAddsDq = kShape.adds_dq();
   static constexpr uint32_t kGradientsAt = 2 * kRowsBytes, kGradientsBytes = kAddsDq ? 2 * kRowBoxBytes : 0;

@@ -3,15 +3,13 @@
 
 #include <cstdint>
 
-#include "cuda/kernels/sddmm/sm90/params.h"
+#include "cuda/kernels/sddmm/params.h"
 #include "cuda/parts/element.cuh"
 #include "cuda/parts/fragment_io.cuh"
 #include "cuda/parts/split_k.cuh"
 #include "cuda/parts/static_switch.cuh"
-#include "cuda/ptx/sm80/grid.cuh"
-#include "cuda/ptx/sm90/wgmma.cuh"
 
-namespace bsgemm::cuda::sm90 {
+namespace bsgemm::cuda {
 
 /// Fragments are numbered tile by tile, and row by row in a tile.
 BSGEMM_PORTABLE int64_t fragment_count(const SddmmOutput& target) {
@@ -162,24 +160,4 @@ class SddmmEpilogue {
   float alpha_, beta_;
 };
 
-/// For reduce_splits(), whose grid is fragments x batch entries. See launch_zero_fill() for why it waits first.
-struct FragmentSum {
-  using Turns = WarpTurns;
-  static constexpr bool kWaitsFirst = true;
-  int64_t stride;
-  int count;
-  FragmentPlace place;
-  const PartialSums* first;
-
-  __device__ FragmentSum(const SddmmOutput& target, int64_t fragment)
-      : stride(fragment_count(target)),
-        count(fragment < stride ? static_cast<int>(target.splits.value()) : 0),
-        place(FragmentPlace::find(target, fragment < stride ? fragment : 0)),
-        first(partial_sums(target, static_cast<int32_t>(blockIdx.y), 0, fragment)) {}
-
-  __device__ void write(const SddmmOutput& target, FloatFragment& values) const {
-    SddmmEpilogue(target, static_cast<int32_t>(blockIdx.y)).write(place, values);
-  }
-};
-
-}  // namespace bsgemm::cuda::sm90
+}  // namespace bsgemm::cuda

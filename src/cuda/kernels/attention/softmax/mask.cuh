@@ -6,13 +6,13 @@
 #include "cuda/kernels/attention/softmax/tiling.h"
 #include "cuda/parts/fragment.cuh"
 
-namespace bsgemm::cuda::sm90 {
+namespace bsgemm::cuda::attention {
 
 /// The band, seen from a warp's first row: its row r sees the columns from low + r to high + r that are below `cols`.
 struct WarpBand {
   int32_t low, high, cols;
 
-  __device__ WarpBand(const attention::Band& band, int32_t row)
+  __device__ WarpBand(const Band& band, int32_t row)
       : low(warp_uniform(row + band.low)), high(warp_uniform(row + band.high)), cols(warp_uniform(band.cols)) {}
 };
 
@@ -28,6 +28,8 @@ class StepMask {
     absent_ = ballot(!present);
     partial_ = ballot(present && !whole);
   }
+
+  [[nodiscard]] __device__ bool hides_all() const { return absent_ == kAllLanes; }
 
   /// Overwrites the hidden elements. A product with zero would let a NaN through.
   __device__ __forceinline__ void fill(float hidden, float (&scores)[8 * kFragments]) const {
@@ -57,4 +59,4 @@ class StepMask {
   uint32_t absent_, partial_;
 };
 
-}  // namespace bsgemm::cuda::sm90
+}  // namespace bsgemm::cuda::attention

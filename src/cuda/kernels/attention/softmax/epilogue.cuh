@@ -2,12 +2,32 @@
 #pragma once
 
 #include <cstdint>
+#include <numbers>
 
-#include "cuda/kernels/attention/softmax/sm90/params.h"
+#include "cuda/kernels/attention/softmax/params.h"
 #include "cuda/parts/fragment.cuh"
 #include "cuda/ptx/sm80/memory.cuh"
 
-namespace bsgemm::cuda::sm90 {
+namespace bsgemm::cuda::attention {
+
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+/// Which of a thread's two rows an accumulator is in.
+constexpr int row_half(int accumulator) { return accumulator / 2 % 2; }
+
+template <int kCount>
+__device__ __forceinline__ void scale_rows(const float (&factors)[2], float (&values)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; i++) values[i] = __fmul_rn(values[i], factors[row_half(i)]);
+}
+
+/// Combines a value over the four lanes that share a row.
+__device__ __forceinline__ float row_sum(float value) {
+  return reduce_lanes(4, value, [](float a, float b) { return a + b; });
+}
+__device__ __forceinline__ float row_max(float value) {
+  return reduce_lanes(4, value, [](float a, float b) { return fmaxf(a, b); });
+}
 
 /// Plain assignments may become a memset, which puts the array in memory.
 template <int kCount>
@@ -22,7 +42,7 @@ struct WarpRows {
 
   __device__ WarpRows(int32_t entry, int32_t of_head, int32_t row, int32_t rows)
       : batch(entry), head(of_head), first(row), count(rows) {}
-  __device__ WarpRows(const attention::Tiling& tiling, const attention::Tile& tile, int warp)
+  __device__ WarpRows(const Tiling& tiling, const Tile& tile, int warp)
       : batch(tile.batch),
         head(tiling.head_of(tile, warp)),
         first(tiling.row_of(tile, warp)),
@@ -105,9 +125,9 @@ class SplitResults {
  public:
   static constexpr int kSums = kShape.accumulators();
 
-  __device__ SplitResults(const AttentionParams& params, const attention::Tile& tile, int warp)
-      : arrivals_(params.queue.arrivals + tile.first_partial * kAttentionRowGroups + warp),
-        first_(params.partials + (tile.first_partial * kAttentionRowGroups + warp) * kWarpVectors + lane_index()),
+  __device__ SplitResults(const AttentionWork& params, const Tile& tile, int warp)
+      : arrivals_(params.queue.arrivals + tile.first_partial * kShape.row_groups() + warp),
+        first_(params.partials + (tile.first_partial * kShape.row_groups() + warp) * kWarpVectors + lane_index()),
         split_(tile.split),
         splits_(tile.splits) {}
 
@@ -147,7 +167,7 @@ class SplitResults {
   static constexpr int kWarpVectors = 32 * kShape.partial_vectors();
 
   [[nodiscard]] __device__ float4* at(int split, int vector) const {
-    return first_ + split * kAttentionRowGroups * kWarpVectors + 32 * vector;
+    return first_ + split * kShape.row_groups() * kWarpVectors + 32 * vector;
   }
 
   uint32_t* arrivals_;
@@ -155,4 +175,4 @@ class SplitResults {
   int split_, splits_;
 };
 
-}  // namespace bsgemm::cuda::sm90
+}  // namespace bsgemm::cuda::attention

@@ -1,0 +1,154 @@
+// The dense kernels for sm_80 and later: persistent CTAs, whose warps all both copy and multiply.
+#include <algorithm>
+#include <array>
+
+#include "cuda/kernels/gemm/sm80/params.h"
+#include "cuda/parts/sm80/ring.cuh"
+#include "cuda/parts/sm80/warp_epilogue.cuh"
+#include "cuda/parts/sm80/warp_mma.cuh"
+#include "cuda/ptx/sm80/grid.cuh"
+#include "cuda/runtime/launch.h"
+#include "cuda/schedule/rasterization.h"
+
+namespace bsgemm::cuda::sm80 {
+namespace {
+
+template <GemmShape kShape>
+struct GemmTiles {
+  static constexpr uint32_t kRightAt = kShape.rows * kShape.depth_bytes;
+
+  TileLayout left, right;
+
+  __device__ explicit GemmTiles(const OperandForms& forms)
+      : left(TileLayout::of(forms.element_bytes, forms.left_k_major, kShape.rows, kShape.depth_bytes)),
+        right(TileLayout::of(forms.element_bytes, forms.right_k_major, kShape.cols, kShape.depth_bytes)) {}
+};
+
+template <GemmShape kShape>
+struct GemmItem {
+  int32_t row, col, entry, out_entry, steps;
+  uint32_t first_step;
+
+  __device__ GemmItem(const GemmParams& params, uint32_t index)
+      : out_entry(static_cast<int32_t>(params.tiles.divide(index))) {
+    const TilePosition tile = banded_tile(params.tiles.remainder(index), params.tiles_down, params.tiles_across,
+                                          kBandRows * kShape.cols / kShape.rows);
+    row = tile.down * kShape.rows;
+    col = tile.across * kShape.cols;
+    entry = static_cast<int32_t>(params.entries.remainder(out_entry));
+    first_step = params.steps.first(params.entries.divide(out_entry));
+    steps = params.steps.count(params.entries.divide(out_entry));
+  }
+};
+
+/// A run is an item's steps in one entry of a summed batch.
+template <GemmShape kShape>
+class GemmLoader {
+ public:
+  int steps = 0;
+
+  __device__ explicit GemmLoader(const GemmParams& params) : params_(params), index_(blockIdx.x) {}
+
+  __device__ __forceinline__ void open() {
+    if (index_ >= params_.items) {
+      steps = Ring::kEndless;
+      k_ = round_up(params_.depth, 8);
+      return;
+    }
+    const GemmItem<kShape> item(params_, index_);
+    const schedule::FastDivmod& per_entry = params_.steps_per_entry;
+    const uint32_t first = item.first_step + opened_, in_entry = per_entry.remainder(first);
+    const int32_t entry = item.entry + static_cast<int32_t>(per_entry.divide(first));
+    k_ = static_cast<int32_t>(in_entry) * (kShape.depth_bytes / (params_.dtype == DType::kF32 ? 4 : 2));
+    a_ = params_.a.entry(entry);
+    b_ = params_.b.entry(entry);
+    row_ = item.row;
+    col_ = item.col;
+    steps = min(item.steps - opened_, static_cast<int>(per_entry.value() - in_entry));
+    opened_ += steps;
+    if (opened_ < item.steps) return;
+    opened_ = 0;
+    index_ += gridDim.x;
+  }
+
+  __device__ __forceinline__ void fetch(uint32_t stage, const GemmTiles<kShape>& tiles) {
+    constexpr int kSidesAtOnce = kShape.threads() * kVectorBytes / kShape.depth_bytes;
+    const int32_t depth = params_.depth - k_;
+    TileCopy<kShape.rows / kSidesAtOnce>(tiles.left, threadIdx.x)
+        .copy(stage, a_, params_.a.line_stride, {row_, k_}, {params_.rows - row_, depth});
+    TileCopy<kShape.cols / kSidesAtOnce>(tiles.right, threadIdx.x)
+        .copy(stage + tiles.kRightAt, b_, params_.b.line_stride, {col_, k_}, {params_.cols - col_, depth});
+    k_ += static_cast<int32_t>(tiles.left.depth);
+  }
+
+ private:
+  const GemmParams& params_;
+  uint32_t index_;
+  int opened_ = 0;  ///< Of the item's steps.
+  const std::byte *a_ = nullptr, *b_ = nullptr;
+  int32_t row_ = 0, col_ = 0, k_ = 0;
+};
+
+template <GemmShape kShape>
+__device__ __forceinline__ void run_gemm(const GemmParams& params) {
+  using Tiles = GemmTiles<kShape>;
+  constexpr int kWarpsAcross = kShape.cols / kShape.warp_cols;
+  constexpr int kDown = kShape.warp_rows / kFragmentSide, kAcross = kShape.warp_cols / kFragmentSide;
+  const int warp = warp_index();
+  const int row = warp / kWarpsAcross * kShape.warp_rows, col = warp % kWarpsAcross * kShape.warp_cols;
+  const OperandForms forms(params.dtype, params.a, params.b);
+  const uint32_t left = keep_in_register(Tiles(forms).left.template fragment_offset<false>(row));
+  const uint32_t right = keep_in_register(Tiles::kRightAt + Tiles(forms).right.template fragment_offset<true>(col));
+  GemmLoader<kShape> loader(params);
+  Ring ring(shared_base(), params.stages, kShape.stage_bytes());
+  wait_then_launch_dependents();
+  ring.fill(loader, [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, Tiles(forms)); });
+#pragma unroll 1
+  for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
+    float sums[8 * kDown * kAcross] = {};
+    Ring::for_each_run(GemmItem<kShape>(params, index).steps, loader, [&](int count) BSGEMM_INLINED {
+      switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
+        const Tiles tiles(fixed);
+        WarpOperands<Element, kDown, kAcross> operands;
+        ring.run<kShape.depth_bytes / kSliceBytes>(
+            count, [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, tiles); },
+            [&](uint32_t stage, int slice) BSGEMM_INLINED {
+              load_fragments<false, kDown>(tiles.left, stage + left, slice, operands.left[slice % 2]);
+              load_fragments<true, kAcross>(tiles.right, stage + right, slice, operands.right[slice % 2]);
+            },
+            [&](int set) BSGEMM_INLINED { operands.multiply(set, sums); });
+      });
+    });
+    const GemmItem<kShape> item(params, index);
+    const int32_t cols = item.col + col + lane_index() % kAcross * kFragmentSide;
+    write_warp_tile<kDown, kAcross>(params.output, {item.out_entry, item.row + row, cols}, sums);
+  }
+}
+
+template <int kIndex>
+__global__ __launch_bounds__(kGemmShapes[kIndex].threads(),
+                             kGemmShapes[kIndex].ctas) void gemm_kernel(const __grid_constant__ GemmParams params) {
+  constexpr GemmShape kShape = kGemmShapes[kIndex];
+  run_gemm<kShape>(params);
+}
+
+constexpr std::array kKernels = {gemm_kernel<0>, gemm_kernel<1>, gemm_kernel<2>};
+
+size_t shared_bytes(const GemmShape& shape, const Gpu& gpu) {
+  return static_cast<size_t>(gemm_stages(shape, gpu)) * shape.stage_bytes();
+}
+
+}  // namespace
+
+void prepare_gemm_kernels(const Gpu& gpu) {
+  for (size_t i = 0; i < kKernels.size(); i++) load_kernel(kKernels.at(i), shared_bytes(kGemmShapes.at(i), gpu));
+}
+
+void launch_gemm_kernel(int shape, const GemmParams& params, const Gpu& gpu, cudaStream_t stream) {
+  const GemmShape& tile = kGemmShapes.at(shape);
+  const unsigned ctas = std::min<unsigned>(params.items, tile.ctas * gpu.multiprocessors);
+  launch_kernel(kKernels.at(shape), {ctas, static_cast<unsigned>(tile.threads()), shared_bytes(tile, gpu)}, stream,
+                params);
+}
+
+}  // namespace bsgemm::cuda::sm80

@@ -1,0 +1,123 @@
+// The SDDMM kernels for sm_80 and later: backward_weights on persistent CTAs that share each chunk of x and dy among
+// their tiles. Four warps take turns at each tensor core, which hides the wait for their fragments.
+#include <algorithm>
+
+#include "cuda/kernels/sddmm/sm80/loader.cuh"
+#include "cuda/parts/sm80/warp_mma.cuh"
+#include "cuda/ptx/sm80/grid.cuh"
+#include "cuda/runtime/launch.h"
+
+namespace bsgemm::cuda::sm80 {
+namespace {
+
+constexpr int kThreads = 32 * kSddmmWarps;
+
+/// Accumulators belong to tiles for good; the pattern decides only which features of the stage each tile reads.
+template <int kSide>
+class SddmmMainloop {
+ public:
+  __device__ __forceinline__ SddmmMainloop(const SddmmParams& params, const OwnTiles<kSide>& own)
+      : params_(params), count_(warp_uniform(own.count)) {
+    // Lane s works out tile s.
+    const TileOperands tile = count_ > 0
+                                  ? TileOperands::load(params.target.tiles + own.first + min(lane_index(), count_ - 1))
+                                  : TileOperands{};
+    new_columns_ = ballot(tile.dy_at() != __shfl_up_sync(kAllLanes, tile.dy_at(), 1));
+    const TileLayout x = chunk_layout(params, params.x.k_major), dy = chunk_layout(params, params.dy.k_major);
+    const auto place = [&](const TileLayout& layout, uint32_t at) {
+      return (at & -layout.sides) * layout.depth * layout.element_bytes + layout.offset(at & (layout.sides - 1), 0);
+    };
+    const uint32_t corners = place(x, tile.x_at()) | place(dy, tile.dy_at()) << 16;
+    const uint32_t lanes = x.fragment_offset<false>(0) | dy.fragment_offset<true>(0) << 16;
+#pragma unroll
+    for (int s = 0; s < kTiles; s++) offsets_[s] = shuffle(corners, s) ^ lanes;
+  }
+
+  /// Shared memory is the limit, so dy is loaded only when the column changes; tiles are sorted by column.
+  template <typename Element>
+  __device__ __forceinline__ void multiply(const OperandForms& forms, uint32_t stage, uint32_t slice,
+                                           Accumulators& acc) const {
+    HalfFragment x[kSpan], dy[kSpan];
+#pragma unroll
+    for (int s = 0; s < kTiles; s++) {
+      // Small tiles go in twos, for more loads in flight. One too many repeats the last, and is dropped.
+      if ((kSpan > 1 || s % 2 == 0) && s >= count_) break;
+      load<false, Element>(forms.left_k_major, stage, offsets_[s] & 0xFFFF, slice, x);
+      if (s == 0 || (new_columns_ >> s & 1) != 0)
+        load<true, Element>(forms.right_k_major, stage, offsets_[s] >> 16, slice, dy);
+      round_inputs<Element, kSpan>(x);
+      multiply_fragments<Element, kSpan, kSpan>(x, dy, acc + 8 * s * kSpan * kSpan);
+    }
+  }
+
+ private:
+  static constexpr int kSpan = kSide / kFragmentSide, kTiles = kWarpFragments / (kSpan * kSpan);
+
+  /// A chunk is one box, whose pitch is known only at run time.
+  template <bool kRight, typename Element>
+  __device__ __forceinline__ void load(bool k_major, uint32_t stage, uint32_t offset, uint32_t slice,
+                                       HalfFragment (&fragments)[kSpan]) const {
+    const TileLayout one_slice = TileLayout::of(sizeof(Element), k_major, kLongestPitch / sizeof(Element), kSliceBytes);
+    const uint32_t pitch = sizeof(Element) * (k_major ? params_.step_rows : params_.chunk_width);
+#pragma unroll
+    for (uint32_t i = 0; i < kSpan; i++) {
+      const uint32_t lines = k_major ? i * kFragmentSide : slice * one_slice.depth;
+      const uint32_t along = k_major ? slice * kSliceBytes : i * kFragmentSide * sizeof(Element);
+      load_fragment<kRight>(one_slice, stage + lines * pitch + (offset ^ along), fragments[i]);
+    }
+  }
+
+  const SddmmParams& params_;
+  int count_;
+  uint32_t new_columns_;
+  uint32_t offsets_[kTiles];  ///< This lane's in a stage: for x in the low half, and for dy in the high half.
+};
+
+template <int kSide>
+__global__ __launch_bounds__(kThreads, 1) void sddmm_kernel(const __grid_constant__ SddmmParams params) {
+  const OperandForms forms(params.dtype, params.x, params.dy);
+  const uint32_t slices = params.step_rows * forms.element_bytes / kSliceBytes;
+  SddmmLoader loader(params);
+  const auto fetch = [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage); };
+  Ring ring(shared_base(), params.stages, params.stage_bytes);
+  loader.open();
+  wait_then_launch_dependents();
+  ring.fill(loader, fetch);
+#pragma unroll 1
+  for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
+    const auto own_tiles = [&] { return OwnTiles<kSide>(params.heads[params.groups.remainder(index)], warp_index()); };
+    const SddmmMainloop<kSide> mainloop(params, own_tiles());
+    Accumulators acc = {};
+    Ring::for_each_run(WorkItem(params, index).steps, loader, [&](int count) BSGEMM_INLINED {
+      switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
+#pragma unroll 1
+        do {
+          const uint32_t stage = ring.acquire();
+          uint32_t slice = 0;
+#pragma unroll 1
+          do {
+            mainloop.template multiply<Element>(fixed, stage, slice, acc);
+            if (slice == 0) ring.refill(fetch);
+          } while (++slice < slices);
+          ring.advance();
+        } while (--count > 0);
+      });
+    });
+    make_opaque(index);  // Or the item is kept in registers through the main loop, which has none to spare.
+    const OwnTiles<kSide> own = own_tiles();
+    if (own.count > 0) own.finish(params.target, WorkItem(params, index), own.places(params.target), acc);
+  }
+}
+
+auto* kernel_for(int tile_side) { return tile_side == 16 ? &sddmm_kernel<16> : &sddmm_kernel<32>; }
+
+}  // namespace
+
+void prepare_sddmm_kernel(int tile_side, const Gpu& gpu) { load_kernel(kernel_for(tile_side), gpu.shared_bytes); }
+
+void launch_sddmm_kernel(int tile_side, const SddmmParams& params, const Gpu& gpu, cudaStream_t stream) {
+  const unsigned ctas = std::min<unsigned>(params.items, gpu.multiprocessors);
+  launch_kernel(kernel_for(tile_side), {ctas, kThreads, size_t{params.stages} * params.stage_bytes}, stream, params);
+}
+
+}  // namespace bsgemm::cuda::sm80
