@@ -15,6 +15,8 @@ class Streamer {
 
  public:
   static void along_outputs(const Stream<Real>& work) {
+    if (work.rows == 1 && work.outputs == kLanes) return add_narrow_blocks<1>(work);
+    if (work.rows == 1 && work.outputs == 2 * kLanes) return add_narrow_blocks<2>(work);
     for (const Block* block = work.blocks; block != work.blocks + work.count; block++) sweep_rows<4>(work, block, 0);
   }
 
@@ -28,6 +30,14 @@ class Streamer {
 
  private:
   static const Weight* weights_of(const Block& block) { return reinterpret_cast<const Weight*>(block.weights); }
+
+  /// Choosing the tile for each of these would take a good part of their time.
+  template <int Vectors>
+  [[gnu::flatten]] static void add_narrow_blocks(const Stream<Real> work) {
+    for (const Block* block = work.blocks; block != work.blocks + work.count; block++) {
+      add_multiples<1, Vectors>(work, block, 0, 0);
+    }
+  }
 
   template <int Rows>
   static void sweep_rows(const Stream<Real>& work, const Block* block, int64_t row) {
@@ -52,13 +62,18 @@ class Streamer {
     constexpr int kWays = Rows * Vectors <= 4 ? 2 : 1;
     Vector sums[kWays][Rows][Vectors] = {};
     const auto add_term = [&](int64_t k, int way) __attribute__((always_inline)) {
+      Vector terms[2];
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; v++) {
         const int64_t offset = k * work.weight_stride + v * kLanes;
         if (v % kVectorsInLine == 0) __builtin_prefetch(upcoming + offset);
-        const Vector terms = S::load(weights + offset);
+        if constexpr (Vectors == 1 || sizeof(Weight) > 1) {
+          terms[v % 2] = S::load(weights + offset);
+        } else if (v % 2 == 0) {
+          S::load_pair(weights + offset, terms[0], terms[1]);
+        }
 #pragma GCC unroll 4
-        for (int i = 0; i < Rows; i++) sums[way][i][v] += inputs[i * work.input_stride + k] * terms;
+        for (int i = 0; i < Rows; i++) sums[way][i][v] += inputs[i * work.input_stride + k] * terms[v % 2];
       }
     };
     int64_t k = 0;
@@ -92,7 +107,8 @@ class Streamer {
 
   static void add_gated(const Stream<Real>& work, const Block& block, int64_t row, int64_t output, Vector sums) {
     Real* target = block.sums + row * work.sums_stride + output;
-    S::store(target, S::load(target) + block.gate * sums);
+    constexpr Real kFactor = std::is_same_v<Weight, ReducedE4M3Bits> ? kE4M3Reduction : 1;
+    S::store(target, S::load(target) + block.gate * kFactor * sums);
   }
 };
 

@@ -13,9 +13,9 @@ template <typename S, typename Element>
 consteval ElementKernels<typename S::Real> element_kernels() {
   using Loader = Copier<S, Element, typename S::Real>;
   using Storer = Copier<S, typename S::Real, Element>;
-  ElementKernels<typename S::Real> table{{Loader::straight, Loader::transposed},
-                                         {},
-                                         {Streamer<S, Element>::along_outputs, Streamer<S, Element>::along_terms}};
+  using Streamed = Streamer<S, std::conditional_t<std::is_same_v<Element, E4M3Bits>, ReducedE4M3Bits, Element>>;
+  ElementKernels<typename S::Real> table{
+      {Loader::straight, Loader::transposed}, {}, {Streamed::along_outputs, Streamed::along_terms}};
   if constexpr (sizeof(Element) > 1) table.store = {Storer::straight, Storer::transposed};
   return table;
 }

@@ -5,7 +5,8 @@
 // a template on `Isa`, a type in its file's unnamed namespace, and none calls the standard library. A test checks that.
 //
 // An Isa has kBytes in a vector, a register tile of kTileRows x kTileVectors, extend() from 16-bit and from signed
-// 8-bit to 32-bit lanes and, if it can convert fp16, widen(), narrow() and extend_to_shorts() from signed 8-bit lanes.
+// 8-bit to 32-bit lanes and, if it can convert fp16, narrow(), widen() and extend_to_shorts() from signed 8-bit lanes.
+// It may also do the last two for a pair of vectors at once, as extend_pair() and widen_pair().
 #pragma once
 
 #include <cstdint>
@@ -20,6 +21,9 @@ enum class HalfBits : uint16_t {};
 enum class BFloat16Bits : uint16_t {};
 enum class E4M3Bits : int8_t {};
 enum class E5M2Bits : int8_t {};
+/// e4m3 that loads as an fp16 with the same exponent's bits, which is so many times smaller.
+enum class ReducedE4M3Bits : int8_t {};
+inline constexpr float kE4M3Reduction = 256;
 
 template <typename Element, int Lanes>
 struct VectorOf {
@@ -47,13 +51,21 @@ class Simd {
     return __builtin_convertvector(reinterpret_cast<typename VectorOf<int32_t, kLanes>::Type>(Isa::extend(from)),
                                    Vector);
   }
-  /// It is the upper half of an fp16.
-  static Vector load(const E5M2Bits* from) { return Isa::widen(extend_to_shorts(from) << 8U); }
-  /// Through an fp16 that is 256 times smaller. The top bit of that exponent starts as a copy of the sign, and must be
-  /// set for NaN alone, which is the only code to carry into it.
+  static Vector load(const E5M2Bits* from) { return load_fp8(from); }
+  static Vector load(const ReducedE4M3Bits* from) { return load_fp8(from); }
   static Vector load(const E4M3Bits* from) {
-    const Shorts bits = extend_to_shorts(from) << 7U;
-    return Isa::widen(bits ^ ((bits + 0x80U) & 0x4000U)) * 256;
+    return load(reinterpret_cast<const ReducedE4M3Bits*>(from)) * kE4M3Reduction;
+  }
+
+  /// Two consecutive vectors. Those of fp8 share the integer steps, which then fill a whole register.
+  template <typename Element>
+  static void load_pair(const Element* from, Vector& first, Vector& second) {
+    if constexpr (requires { Isa::widen_pair(as_half(Isa::extend_pair(from), from), first, second); }) {
+      Isa::widen_pair(as_half(Isa::extend_pair(from), from), first, second);
+    } else {
+      first = load(from);
+      second = load(from + kLanes);
+    }
   }
 
   static void store(Real* to, Vector values) { write<Real>(to, values); }
@@ -99,7 +111,21 @@ class Simd {
   }
 
  private:
-  static Shorts extend_to_shorts(const void* from) { return Isa::extend_to_shorts(static_cast<const int8_t*>(from)); }
+  /// From fp8, with its sign extended to 16 bits, to fp16. e5m2 is the upper half of one.
+  template <typename Bits>
+  static Bits as_half(Bits bits, const E5M2Bits* /*type*/) {
+    return bits << 8U;
+  }
+  /// The exponent's top bit starts as a copy of the sign. It must be set for NaN alone, the only code to carry into it.
+  template <typename Bits>
+  static Bits as_half(Bits bits, const ReducedE4M3Bits* /*type*/) {
+    bits <<= 7U;
+    return bits ^ ((bits + 0x80U) & 0x4000U);
+  }
+  template <typename Fp8>
+  static Vector load_fp8(const Fp8* from) {
+    return Isa::widen(as_half(Isa::extend_to_shorts(reinterpret_cast<const int8_t*>(from)), from));
+  }
 
   template <typename Element>
   static typename VectorOf<Element, kLanes>::Type read(const void* from) {

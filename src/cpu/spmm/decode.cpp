@@ -52,39 +52,56 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
   void visit_blocks(int32_t first_line, int32_t end_line) {
     const Lines& rows = pattern_.pattern().by_row();
     if (pattern_.transposed()) {
-      for (int32_t line = first_line; line < end_line; line++) {
-        for (const LineEntry& entry : rows[line]) add(entry.block, {entry.cross, line});
-      }
+      for (int32_t line = first_line; line < end_line; line++) add_row<true>(line, rows[line]);
       return;
     }
+    const bool is_last = end_line == geometry_.grid_cols();
     for (int32_t row = 0; row < rows.count(); row++) {
       const std::span<const LineEntry> entries = rows[row];
-      auto entry =
-          first_line == 0 ? entries.begin() : std::ranges::lower_bound(entries, first_line, {}, &LineEntry::cross);
-      for (; entry != entries.end() && entry->cross < end_line; ++entry) add(entry->block, {row, entry->cross});
+      const auto find = [&](int32_t line) { return std::ranges::lower_bound(entries, line, {}, &LineEntry::cross); };
+      add_row<false>(row,
+                     {first_line == 0 ? entries.begin() : find(first_line), is_last ? entries.end() : find(end_line)});
     }
   }
 
-  void add(int32_t block, BlockPosition position) {
-    const Real gate = gate_of<Real>(product_, block);
-    if (gate == 0) return;
-    const auto describe = [&] {
-      return StreamedBlock<Real>{weights_(block, position).data, inputs_.row(0) + pattern_.packed_offset(position.row),
-                                 sums_.row(0) + (int64_t{position.col} * geometry_.block_cols - first_col_), gate};
-    };
-    if (position.row < whole_rows_ && position.col < whole_cols_) {
-      queue_[queued_++] = describe();
-      if (queued_ == kQueuedBlocks) drain(lookahead_);
-    } else {
-      // It must not overtake its line's whole blocks, or the order of a sum would depend on the worker's other lines.
-      if (position.col < whole_cols_) drain(0);
-      const StreamedBlock<Real> partial = describe();
-      stream_.add(&partial, inside(geometry_, position), 0);
+  /// Blocks of one of W's block rows. No weights are read meanwhile, so for small blocks every instruction here counts,
+  /// and the loop works on copies that the queue cannot alias.
+  template <bool Transposed>
+  [[gnu::noinline]] void add_row(int32_t row, std::span<const LineEntry> entries) {
+    const int64_t size = size_of(weights_.origin.dtype);
+    const std::byte* const weights = weights_(0, Transposed ? BlockPosition{0, row} : BlockPosition{row, 0}).data;
+    const int64_t block_bytes = weights_.block_stride * size;
+    const int64_t cross_bytes = (Transposed ? weights_.grid_row_stride : weights_.grid_col_stride) * size;
+    const bool is_whole_row = row < (Transposed ? whole_cols_ : whole_rows_);
+    const int64_t whole = is_whole_row ? (Transposed ? whole_rows_ : whole_cols_) : 0;
+    const bool is_gated = product_.gate.data != nullptr;
+    const int64_t block_cols = geometry_.block_cols, first_col = first_col_;
+    const Real* const row_inputs = Transposed ? nullptr : inputs_.row(0) + pattern_.packed_offset(row);
+    Real* const sums = sums_.row(0);
+    for (const auto [cross, block] : entries) {
+      const Real gate = is_gated ? gate_of<Real>(product_, block) : 1;
+      if (gate == 0) continue;
+      const BlockPosition position = Transposed ? BlockPosition{cross, row} : BlockPosition{row, cross};
+      const StreamedBlock<Real> streamed{weights + block * block_bytes + cross * cross_bytes,
+                                         Transposed ? inputs_.row(0) + pattern_.packed_offset(cross) : row_inputs,
+                                         sums + (position.col * block_cols - first_col), gate};
+      if (cross < whole) {
+        queue_[queued_++] = streamed;
+        if (queued_ == kQueuedBlocks) drain(lookahead_);
+      } else {
+        add_partial(streamed, position);
+      }
     }
+  }
+
+  [[gnu::noinline]] void add_partial(StreamedBlock<Real> block, BlockPosition position) {
+    // It must not overtake its line's whole blocks, or the order of a sum would depend on the worker's other lines.
+    if (position.col < whole_cols_) drain(0);
+    stream_.add(&block, inside(geometry_, position), 0);
   }
 
   /// Runs all but the last `kept` blocks of the queue, which are prefetched.
-  void drain(int64_t kept) {
+  [[gnu::noinline]] void drain(int64_t kept) {
     stream_.add_whole(queue_.data(), queued_ - kept, {geometry_.block_rows, geometry_.block_cols}, kept);
     std::copy_n(queue_.begin() + (queued_ - kept), kept, queue_.begin());
     queued_ = kept;
