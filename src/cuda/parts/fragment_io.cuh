@@ -6,6 +6,7 @@
 
 #include "cuda/parts/element.cuh"
 #include "cuda/parts/fragment.cuh"
+#include "cuda/ptx/sm80/memory.cuh"
 #include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda {
@@ -71,8 +72,8 @@ __device__ __forceinline__ void store_lines(uint16_t* corner, int64_t stride, Ha
         const int row = fragment_row(2 * half) / kStores * kStores + i;
         if (rows < kFragmentSide && row >= rows) continue;
         uint16_t* line = corner + row * stride;
-        *reinterpret_cast<uint4*>(line + lane % (2 * kWidth) * 8) = {words[4 * i], words[4 * i + 1], words[4 * i + 2],
-                                                                     words[4 * i + 3]};
+        store_global(line + lane % (2 * kWidth) * 8,
+                     {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]});
       }
     }
   }

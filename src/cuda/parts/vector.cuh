@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "core/problem.h"
+#include "cuda/ptx/sm80/memory.cuh"
 #include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda {
@@ -47,10 +48,10 @@ __device__ __forceinline__ Vector<T> load_aligned(const T* start) {
 
 template <typename T>
 __device__ __forceinline__ void store_aligned(T* start, const Vector<T>& vector) {
-  uint4 words[sizeof(vector) / 16];
+  uint32_t words[sizeof(vector) / 16][4];
   memcpy(words, &vector, sizeof(vector));
 #pragma unroll
-  for (size_t i = 0; i < sizeof(vector) / 16; i++) reinterpret_cast<uint4*>(start)[i] = words[i];
+  for (size_t i = 0; i < sizeof(vector) / 16; i++) store_global(reinterpret_cast<uint4*>(start) + i, words[i]);
 }
 
 /// `start` is where element 0 would be. Elements outside `part` are not read, and come back as zeros.
