@@ -7,6 +7,7 @@
 #include "api/devices.h"
 #include "api/guard.h"
 #include "api/scales.h"
+#include "core/transposed.h"
 
 using namespace bsgemm;
 using namespace bsgemm::api;

@@ -7,13 +7,6 @@
 
 namespace bsgemm {
 
-BSGEMM_PORTABLE View transposed(const View& view) {
-  View result = view;
-  result.row_stride = view.col_stride;
-  result.col_stride = view.row_stride;
-  return result;
-}
-
 /// A list or a matrix of int32 or int64 on the call's device. It may hold any values.
 struct Integers {
   const void* data = nullptr;  ///< Null for an option that is not given, and for a view with no elements.

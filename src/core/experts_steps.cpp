@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/tensor.h"
+#include "core/transposed.h"
 
 namespace bsgemm {
 namespace {

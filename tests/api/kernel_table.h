@@ -104,6 +104,18 @@ inline std::vector<KernelRow> chain_kernel_table() {
           {"fused"}};
 }
 
+/// Each serves the grouped products and the layer of experts. `decode` needs weights that run along the sum.
+inline std::vector<KernelRow> grouped_kernel_table() {
+  return {
+      {.hint = "simt", .inputs = Inputs::kAnyType, .oldest_gpu = 0, .newest_gpu = kAnyGpu},
+      {.hint = "tf32", .inputs = Inputs::kTf32, .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+      {.hint = "mma", .oldest_gpu = 80, .newest_gpu = kAnyGpu},
+      {.hint = "decode", .oldest_gpu = 80, .newest_gpu = kAnyGpu, .only_in_place = true},
+      {"wgmma:128x256"},
+      {"wgmma:256x256"},
+  };
+}
+
 /// A GPU's rows of a table. The CPU has one row, with no hint.
 inline std::vector<KernelRow> rows_for(int32_t device, std::vector<KernelRow> table) {
   if (device == BSGEMM_CPU) return {{.inputs = Inputs::kAnyType}};

@@ -32,8 +32,6 @@ void run_chosen(const typename Families<Problem>::Chosen& chosen, const Problem&
   chosen.family->launch(problem, chosen.choice, {stream_of(execution), tables, workspace.data()});
 }
 
-[[noreturn]] void refuse_experts() { fail(BSGEMM_UNSUPPORTED, "grouped products have no GPU kernel"); }
-
 class CudaLayer final : public PreparedLayer {
  public:
   /// The device is in scope, and `builder` is empty.
@@ -89,6 +87,7 @@ class CudaBackend final : public Backend {
         chains_(make_chain_families(dense_, device_.gpu())),
         attention_(make_attention_families(device_.gpu())),
         selection_(make_selection_families(device_.gpu())),
+        grouped_(make_grouped_families(device_.gpu())),
         pool_(ordinal) {}
 
   [[nodiscard]] DeviceDescription description() const override { return device_.description(); }
@@ -171,28 +170,28 @@ class CudaBackend final : public Backend {
     run_chosen(selection_.choose(selection, preferences.kernel_hint), selection, device_, pool_, execution);
   }
 
-  [[nodiscard]] CallInfo describe(const GroupedProduct& /*grouped*/,
-                                  const Preferences& /*preferences*/) const override {
-    refuse_experts();
+  [[nodiscard]] CallInfo describe(const GroupedProduct& product, const Preferences& preferences) const override {
+    return experts::run(product, {grouped_, device_.gpu(), preferences}, nullptr);
   }
-  void run(const GroupedProduct& /*grouped*/, const Preferences& /*preferences*/,
-           const Execution& /*execution*/) const override {
-    refuse_experts();
+
+  void run(const GroupedProduct& product, const Preferences& preferences, const Execution& execution) const override {
+    run_experts(product, preferences, execution);
   }
-  [[nodiscard]] CallInfo describe(const Experts& /*layer*/, const Preferences& /*preferences*/) const override {
-    refuse_experts();
+
+  [[nodiscard]] CallInfo describe(const Experts& layer, const Preferences& preferences) const override {
+    return experts::run(layer, {grouped_, device_.gpu(), preferences}, nullptr);
   }
-  void run(const Experts& /*layer*/, const Preferences& /*preferences*/,
-           const Execution& /*execution*/) const override {
-    refuse_experts();
+
+  void run(const Experts& layer, const Preferences& preferences, const Execution& execution) const override {
+    run_experts(layer, preferences, execution);
   }
-  [[nodiscard]] CallInfo describe(const ExpertsBackward& /*backward*/,
-                                  const Preferences& /*preferences*/) const override {
-    refuse_experts();
+
+  [[nodiscard]] CallInfo describe(const ExpertsBackward& backward, const Preferences& preferences) const override {
+    return experts::run(backward, {grouped_, device_.gpu(), preferences}, nullptr);
   }
-  void run(const ExpertsBackward& /*backward*/, const Preferences& /*preferences*/,
-           const Execution& /*execution*/) const override {
-    refuse_experts();
+
+  void run(const ExpertsBackward& backward, const Preferences& preferences, const Execution& execution) const override {
+    run_experts(backward, preferences, execution);
   }
 
   void run(const ActivationGradient& gradient, const Execution& execution) const override {
@@ -213,11 +212,21 @@ class CudaBackend final : public Backend {
     return {chain, static_cast<const CudaLayer*>(mask)->device_pattern(), preferences};
   }
 
+  template <typename Problem>
+  void run_experts(const Problem& problem, const Preferences& preferences, const Execution& execution) const {
+    const size_t workspace_bytes = describe(problem, preferences).workspace_bytes;
+    const DeviceScope scope(device_, stream_of(execution));
+    const Workspace workspace(pool_, execution, workspace_bytes);
+    const Launch launch{stream_of(execution), nullptr, workspace.data()};
+    experts::run(problem, {grouped_, device_.gpu(), preferences}, &launch);
+  }
+
   Device device_;
   DenseFamilies dense_;
   ChainFamilies chains_;
   AttentionFamilies attention_;
   Families<Selection> selection_;
+  GroupedFamilies grouped_;
   mutable WorkspacePool pool_;
   mutable TableStore store_;
 };

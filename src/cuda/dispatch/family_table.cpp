@@ -129,6 +129,16 @@ Families<Selection> make_selection_families(const Gpu& gpu) {
   return families;
 }
 
+GroupedFamilies make_grouped_families(const Gpu& gpu) {
+  GroupedFamilies families;
+  families.add("decode", grouped::make_decode(gpu));
+  if (has(gpu, Needs::kHopper)) families.add("wgmma", grouped::with_aligned_operands(grouped::make_wgmma(gpu)));
+  families.add("mma", grouped::with_aligned_operands(grouped::make_mma(gpu)));
+  families.add("tf32", grouped::with_aligned_operands(grouped::make_tf32(gpu)));
+  families.add("simt", grouped::with_wide_weights(grouped::make_simt(gpu)));
+  return families;
+}
+
 std::vector<std::string> sparse_candidates(const Gpu& gpu) { return candidates_of(kSparseFamilies, gpu); }
 
 std::vector<std::string> dense_candidates(const Gpu& gpu) { return candidates_of(kDenseFamilies, gpu); }

@@ -7,6 +7,7 @@
 #include "cuda/kernels/attention/chain/families.h"
 #include "cuda/kernels/attention/selection/family.h"
 #include "cuda/kernels/attention/softmax/families.h"
+#include "cuda/kernels/gemm/experts/layer.h"
 #include "cuda/runtime/dense_product.h"
 #include "cuda/runtime/preparation.h"
 
@@ -25,6 +26,7 @@ ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu);
 
 AttentionFamilies make_attention_families(const Gpu& gpu);
 Families<Selection> make_selection_families(const Gpu& gpu);
+GroupedFamilies make_grouped_families(const Gpu& gpu);
 
 /// A hint for every variant of every family that the device has, in the order of preference.
 std::vector<std::string> sparse_candidates(const Gpu& gpu);

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "cuda/kernels/attention/softmax/lists/block_scan.cuh"
 #include "cuda/kernels/attention/softmax/lists/tile_lists.h"
+#include "cuda/parts/scan.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
 

@@ -1,6 +1,6 @@
 // A counting sort: count each key block's entries, give each list its room, and fill the lists.
-#include "cuda/kernels/attention/softmax/lists/block_scan.cuh"
 #include "cuda/kernels/attention/softmax/lists/transpose.h"
+#include "cuda/parts/scan.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
 

@@ -2,8 +2,8 @@
 // except for those that would hold up the end: these go first, and are split if they outlast a CTA's fair share.
 #include <algorithm>
 
-#include "cuda/kernels/attention/softmax/lists/block_scan.cuh"
 #include "cuda/kernels/attention/softmax/lists/work_queue.h"
+#include "cuda/parts/scan.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
 

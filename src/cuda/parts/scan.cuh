@@ -1,9 +1,22 @@
-// Prefix sums over the threads of a CTA.
+// Prefix sums over the lanes of a warp, and the threads of a CTA.
 #pragma once
+
+#include <functional>
 
 #include "cuda/ptx/sm80/warp.cuh"
 
-namespace bsgemm::cuda::attention {
+namespace bsgemm::cuda {
+
+/// Combines each lane's value with those of the lanes before it.
+template <typename T, typename Combine = std::plus<>>
+__device__ __forceinline__ T scan_lanes(T value, Combine combine = {}) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T earlier = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value = combine(value, earlier);
+  }
+  return value;
+}
 
 template <typename T, int kCount>
 struct Scan {
@@ -16,19 +29,11 @@ template <typename T, int kCount>
 __device__ __forceinline__ Scan<T, kCount> block_scan(const T (&values)[kCount]) {
   __shared__ T warp_totals[kCount][32];  // NOLINT(bugprone-dynamic-static-initializers): it has none.
   const int lane = lane_index();
-  const auto warp_scan = [&](T sum) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const T earlier = __shfl_up_sync(kAllLanes, sum, distance);
-      if (lane >= distance) sum += earlier;
-    }
-    return sum;
-  };
   Scan<T, kCount> scan{};
   const int warp = static_cast<int>(threadIdx.x / 32);
 #pragma unroll
   for (int i = 0; i < kCount; i++) {
-    const T inclusive = warp_scan(values[i]);
+    const T inclusive = scan_lanes(values[i]);
     if (lane == 31) warp_totals[i][warp] = inclusive;
     scan.before[i] = inclusive - values[i];
     scan.total[i] = shuffle(inclusive, 31);
@@ -38,7 +43,7 @@ __device__ __forceinline__ Scan<T, kCount> block_scan(const T (&values)[kCount])
 #pragma unroll
   for (int i = 0; i < kCount; i++) {
     const T own = threadIdx.x % 32 < blockDim.x / 32 ? warp_totals[i][lane] : 0;
-    const T inclusive = warp_scan(own);
+    const T inclusive = scan_lanes(own);
     scan.before[i] += shuffle(inclusive - own, warp);
     scan.total[i] = shuffle(inclusive, 31);
   }
@@ -46,4 +51,4 @@ __device__ __forceinline__ Scan<T, kCount> block_scan(const T (&values)[kCount])
   return scan;
 }
 
-}  // namespace bsgemm::cuda::attention
+}  // namespace bsgemm::cuda

@@ -1,0 +1,152 @@
+// Families "mma" and "tf32": grouped products on sm_80 and later, by persistent CTAs whose warps all copy and multiply.
+#include "cuda/kernels/gemm/grouped/families.h"
+#include "cuda/kernels/gemm/grouped/sm80/loader.cuh"
+#include "cuda/kernels/gemm/grouped/writer.cuh"
+#include "cuda/parts/fragment_io.cuh"
+#include "cuda/ptx/sm80/grid.cuh"
+#include "cuda/runtime/launch.h"
+
+namespace bsgemm::cuda::grouped {
+namespace {
+
+using namespace sm80;
+using Tiles = GroupedTiles;
+
+constexpr int kFragments = Tiles::kWarpSide / kFragmentSide, kRunFragments = Tiles::kRun / kFragmentSide;
+
+struct MmaParams {
+  GroupedGemm gemm;
+  uint32_t stages;
+  bool b_k_major;
+  bool stores_lines;  ///< Whether it only_rounds_or_gates(), into rows of whole 16-bit vectors.
+};
+
+/// Rounds fragments that lie side by side, and writes them from the tile's `row` and the output's `col` on, or `shift`
+/// columns further in a view that is wider.
+template <int kWidth>
+__device__ __forceinline__ void store_fragments(const GroupedGemm& gemm, const View& view, const GroupedTile& tile,
+                                                int row, int32_t col, int32_t shift, const float* values) {
+  HalfFragment rounded[kWidth];
+  switch_half_type(view.dtype, [&](auto half) { round_fragments<decltype(half)>(values, rounded); });
+  const bool has_vector = col + lane_index() % (2 * kWidth) * kVectorLength < gemm.out_cols();
+  store_lines(static_cast<uint16_t*>(view.data) + tile.group * view.batch_strides[0] +
+                  place_offset(view, {0, tile.row + row, col + shift}),
+              view.row_stride, rounded, has_vector ? tile.rows - row : 0);
+}
+
+__device__ __forceinline__ void write_warp_tile(const MmaParams& params, const GroupedTile& tile, int first_row,
+                                                int32_t col, const float* sums) {
+  const GroupedGemm& gemm = params.gemm;
+  const Epilogue& epilogue = gemm.epilogue;
+#pragma unroll 1
+  for (int down = 0; down < kFragments && first_row + down * kFragmentSide < tile.rows; down++) {
+    const int row = first_row + down * kFragmentSide;
+    float values[8 * kFragments];
+    pick<0, kFragments>(sums, down, values);
+    if (!params.stores_lines) {
+      write_fragments<kFragments, kRunFragments>(gemm, tile, row, col, values);
+    } else if (!gemm.gated) {
+      store_fragments<kFragments>(gemm, gemm.out, tile, row, col, 0, values);
+    } else {
+      auto& gates = reinterpret_cast<float (&)[8 * kRunFragments]>(values);
+      const float* factors = values + 8 * kRunFragments;
+      if (epilogue.preactivation.data != nullptr) {
+        store_fragments<kRunFragments>(gemm, epilogue.preactivation, tile, row, col, 0, gates);
+        store_fragments<kRunFragments>(gemm, epilogue.preactivation, tile, row, col, gemm.out_cols(), factors);
+      }
+      activate_all(epilogue.activation, epilogue.slope, DType::kF16, gates);
+#pragma unroll
+      for (int i = 0; i < 8 * kRunFragments; i++) gates[i] *= factors[i];
+      store_fragments<kRunFragments>(gemm, gemm.out, tile, row, col, 0, gates);
+    }
+  }
+}
+
+__global__ void __launch_bounds__(Tiles::kThreads, 1) grouped_mma(const __grid_constant__ MmaParams params) {
+  constexpr int kWarpsAcross = Tiles::kCols / Tiles::kWarpSide;
+  const GroupedGemm& gemm = params.gemm;
+  const DType dtype = gemm.a.view.dtype;
+  // Each scheduler has one warp of each half of the rows, so a tile with few rows takes half as long.
+  const int warp = warp_index();
+  const int row = warp / kWarpsAcross * Tiles::kWarpSide, col = warp % kWarpsAcross * Tiles::kWarpSide;
+  const OperandForms forms(dtype == DType::kF32 ? 4 : 2, !gemm.sums_rows, params.b_k_major);
+  const uint32_t left = keep_in_register(Tiles(forms).left.fragment_offset<false>(row));
+  const uint32_t right = keep_in_register(Tiles::kRightAt + Tiles(forms).right.fragment_offset<true>(col));
+  GroupedLoader loader(gemm, forms);
+  Ring ring(shared_base(), params.stages, Tiles::kStageBytes);
+  launch_dependents_then_wait();
+  const auto fetch_any = [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, Tiles(forms)); };
+  ring.fill(loader, fetch_any);
+  GroupedWalk walk;
+#pragma unroll 1
+  for (GroupedTile tile{}; walk.next(gemm, tile);) {
+    float sums[8 * kFragments * kFragments] = {};
+    Ring::for_each_run(Tiles(forms).steps(tile), loader, [&](int count) BSGEMM_INLINED {
+      if (row >= tile.rows) {
+        ring.run<2>(count, fetch_any, [](uint32_t /*stage*/, int /*slice*/) {}, [](int /*set*/) {});
+        return;
+      }
+      switch_forms(dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
+        if (!fixed.left_k_major && fixed.right_k_major) return;  // No product has this form.
+        const Tiles tiles(fixed);
+        const auto fetch = [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, tiles); };
+        WarpOperands<Element, kFragments, kFragments> operands;
+        ring.run<Tiles::kDepthBytes / kSliceBytes>(
+            count, fetch,
+            [&](uint32_t stage, int slice) BSGEMM_INLINED {
+              load_fragments<false, kFragments>(tiles.left, stage + left, slice, operands.left[slice % 2]);
+              load_fragments<true, kFragments>(tiles.right, stage + right, slice, operands.right[slice % 2]);
+            },
+            [&](int set) BSGEMM_INLINED { operands.multiply(set, sums); });
+      });
+    });
+    write_warp_tile(params, tile, row, tile.col + gemm.out_cols_of(col), sums);
+  }
+}
+
+bool has_whole_lines(const View& view, int32_t cols) {
+  return is_16_bit_float(view.dtype) && has_aligned_rows(view, kVectorBytes) && cols % kVectorLength == 0;
+}
+
+class MmaFamily final : public GroupedFamily {
+ public:
+  MmaFamily(const Gpu& gpu, bool tf32) : gpu_(gpu), tf32_(tf32) {}
+
+  [[nodiscard]] std::optional<Choice> choose(const GroupedCall& call) const override {
+    const DType dtype = call.gemm.a.view.dtype;
+    if ((dtype == DType::kF32) != tf32_ || !with_row_major_output(call.gemm).fits_32_bits(Tiles::kRows, Tiles::kCols)) {
+      return std::nullopt;
+    }
+    return Choice{{.family = schedule::sm80_family(dtype),
+                   .variant = "128x256",
+                   .tile_rows = Tiles::kRows,
+                   .tile_cols = Tiles::kCols,
+                   .stages = schedule::sm80_stages(gpu_, Tiles::kStageBytes),
+                   .launches = 1,
+                   .tensor_cores = true}};
+  }
+
+  void launch(const GroupedCall& call, const Choice& choice, const Launch& launch) const override {
+    const GroupedGemm gemm = with_row_major_output(call.gemm);
+    const View& z = gemm.epilogue.preactivation;
+    const MmaParams params{.gemm = gemm,
+                           .stages = static_cast<uint32_t>(choice.info.stages),
+                           .b_k_major = !gemm.sums_rows && tiles_by_column(gemm.b.view, gemm.b.rows, gemm.b.cols),
+                           .stores_lines = only_rounds_or_gates(gemm) && has_whole_lines(gemm.out, gemm.out_cols()) &&
+                                           (z.data == nullptr || has_whole_lines(z, gemm.out_cols()))};
+    const unsigned ctas = persistent_ctas(gemm.most_tiles(Tiles::kRows, Tiles::kCols), gpu_.multiprocessors);
+    launch_kernel(grouped_mma, {ctas, Tiles::kThreads, size_t{params.stages} * Tiles::kStageBytes}, launch.stream,
+                  params);
+  }
+
+ private:
+  const Gpu& gpu_;
+  bool tf32_;
+};
+
+}  // namespace
+
+std::unique_ptr<GroupedFamily> make_mma(const Gpu& gpu) { return std::make_unique<MmaFamily>(gpu, false); }
+std::unique_ptr<GroupedFamily> make_tf32(const Gpu& gpu) { return std::make_unique<MmaFamily>(gpu, true); }
+
+}  // namespace bsgemm::cuda::grouped

@@ -1,0 +1,130 @@
+// Family "wgmma": grouped products on Hopper. It picks a kernel's ending, and describes the operands to TMA.
+#include <algorithm>
+
+#include "cuda/kernels/gemm/grouped/families.h"
+#include "cuda/kernels/gemm/grouped/sm90/params.h"
+
+namespace bsgemm::cuda::grouped {
+namespace {
+
+using namespace sm90;
+
+constexpr std::string_view kFamily = "wgmma";
+constexpr std::string_view kAlone = "128x256", kPair = "256x256";
+/// A suffix of either, which declines a FusedGradient.
+constexpr std::string_view kUnfused = "-unfused";
+constexpr BoxExtent kBox{kBoxSide, kBoxSide};
+
+/// The view of a gated product's two halves, with the values as its second entry.
+View as_halves(View view, int64_t cols) {
+  view.batch_strides[0] = cols;
+  return view;
+}
+
+bool has_ragged_boxes(const View& view, int64_t rows, int64_t cols) {
+  return can_store_boxes(view, {rows, cols}, false) && view.row_stride < int64_t{1} << 30;
+}
+
+/// See ragged_corner(). The map starts before the matrix, but no box reaches those rows.
+TensorMap make_ragged_map(View view, int64_t rows, int64_t cols) {
+  if (rows == 1) view.row_stride = round_up(cols, 8);
+  view.block_stride = view.row_stride;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it points into no array.
+  view.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(view.data) - kBoxSide * view.row_stride * 2);
+  return make_tensor_map(view, {kBoxSide, cols, rows + 1, 2}, kBox);
+}
+
+/// The kernel gathers only a, and can store its results in either order.
+GroupedGemm oriented(const GroupedGemm& gemm) {
+  return gemm.a.gather.data == nullptr ? with_row_major_output(gemm) : gemm;
+}
+
+GroupedEnding ending_of(const GroupedGemm& gemm) {
+  const int64_t rows = gemm.out_rows(), cols = gemm.out_cols();
+  const View& z = gemm.epilogue.preactivation;
+  if (!only_rounds_or_gates(gemm) || gemm.out.dtype != gemm.a.view.dtype) return GroupedEnding::kGeneral;
+  const bool boxed = gemm.sums_rows ? can_store_boxes(gemm.out, {rows, cols}, tiles_by_column(gemm.out, rows, cols))
+                                    : has_ragged_boxes(gemm.out, rows, cols);
+  if (!boxed || (z.data != nullptr && (z.dtype != gemm.out.dtype || !has_ragged_boxes(z, rows, cols)))) {
+    return GroupedEnding::kGeneral;
+  }
+  return gemm.gated ? GroupedEnding::kGate : GroupedEnding::kRound;
+}
+
+bool can_fuse(const GroupedCall& call) {
+  const GroupedGemm& gemm = call.gemm;
+  return call.gradient && ending_of(gemm) == GroupedEnding::kRound &&
+         has_ragged_boxes(call.gradient->z, gemm.rows, gemm.b.cols) &&
+         has_ragged_boxes(call.gradient->dz, gemm.rows, gemm.b.cols);
+}
+
+class WgmmaFamily final : public GroupedFamily {
+ public:
+  explicit WgmmaFamily(const Gpu& gpu) : gpu_(gpu) {}
+
+  [[nodiscard]] std::optional<Choice> choose(const GroupedCall& call) const override {
+    const GroupedGemm gemm = oriented(call.gemm);
+    if (!is_16_bit_float(gemm.a.view.dtype) || !gemm.fits_32_bits(kGroupedRows, kGroupedCols)) return std::nullopt;
+    const std::string_view hinted = call.variant_of(kFamily);
+    // Where most groups have one row of tiles, a pair has nothing to share.
+    const int64_t usual_rows = gemm.sums_rows ? gemm.a.cols : gemm.rows / gemm.groups;
+    const bool pairs = gpu_.multiprocessors > 1 && !hinted.starts_with(kAlone) &&
+                       (hinted.starts_with(kPair) || usual_rows > kGroupedRows);
+    return Choice{{.family = kFamily,
+                   .variant = pairs ? kPair : kAlone,
+                   .tile_rows = pairs ? 2 * kGroupedRows : kGroupedRows,
+                   .tile_cols = kGroupedCols,
+                   .stages = GroupedSmem::kStages,
+                   .launches = 1,
+                   .tensor_cores = true},
+                  can_fuse(call) && !hinted.ends_with(kUnfused) ? kFusesGradient : 0};
+  }
+
+  void launch(const GroupedCall& call, const Choice& choice, const Launch& launch) const override {
+    first_launch_.prepare(prepare_grouped_kernels);
+    const GroupedGemm gemm = oriented(call.gemm);
+    const int32_t rows = gemm.rows, cols = gemm.out_cols();
+    GroupedParams params{.gemm = gemm,
+                         .ranks = choice.info.tile_rows / kGroupedRows,
+                         .out_cols = cols,
+                         .tiles_across = gemm.tiles_across(kGroupedCols),
+                         .keeps_z = gemm.epilogue.preactivation.data != nullptr};
+    describe_inputs(params);
+    GroupedEnding ending = ending_of(gemm);
+    if (ending != GroupedEnding::kGeneral) {
+      params.out_map = gemm.sums_rows ? make_tensor_map(gemm.out, {gemm.a.cols, cols, 1, gemm.groups}, kBox)
+                                      : make_ragged_map(gemm.out, rows, cols);
+      if (params.keeps_z) params.z_map = make_ragged_map(as_halves(gemm.epilogue.preactivation, cols), rows, cols);
+    }
+    if (call.gradient && choice.candidate == kFusesGradient) {
+      ending = GroupedEnding::kGradient;
+      params.gradient = *call.gradient;
+      params.z_map = make_ragged_map(as_halves(params.gradient.z, cols), rows, cols);
+      params.dz_map = make_ragged_map(as_halves(params.gradient.dz, cols), rows, cols);
+    }
+    const unsigned workers =
+        persistent_ctas(gemm.most_tiles(kGroupedRows, kGroupedCols), gpu_.multiprocessors / params.ranks);
+    launch_grouped_kernel(ending, params, workers * params.ranks, launch.stream);
+  }
+
+ private:
+  static void describe_inputs(GroupedParams& params) {
+    const GroupedGemm& gemm = params.gemm;
+    const auto map_of = [&](const Operand& operand) {
+      if (gemm.sums_rows) return make_ragged_map(operand.view, operand.rows, operand.cols);
+      // The next step reads the next line of each row of a, and of each column of the usual weights.
+      return make_tensor_map(operand.view, {operand.rows, operand.cols, 1, gemm.groups}, kBox, Fetch::kTwoLines);
+    };
+    if (gemm.a.gather.data == nullptr) params.a_map = map_of(gemm.a);
+    params.b_map = map_of(gemm.b);
+  }
+
+  const Gpu& gpu_;
+  FirstLaunch first_launch_;
+};
+
+}  // namespace
+
+std::unique_ptr<GroupedFamily> make_wgmma(const Gpu& gpu) { return std::make_unique<WgmmaFamily>(gpu); }
+
+}  // namespace bsgemm::cuda::grouped

@@ -1,0 +1,156 @@
+// The producer warps of the grouped kernel. Each loads one box of b by TMA, and its share of a: a box by TMA, or a
+// quarter of the rows by cp.async if they are gathered.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/kernels/gemm/grouped/gather.cuh"
+#include "cuda/kernels/gemm/grouped/sm90/tile_ring.cuh"
+#include "cuda/parts/sm90/warp_roles.cuh"
+#include "cuda/ptx/sm80/grid.cuh"
+
+namespace bsgemm::cuda::sm90 {
+
+static_assert(kProducerWarps == kGroupedBoxesAcross);
+
+/// Deals a group's tiles to pairs of CTAs. A pair takes two tiles of one column, and shares b. Where a group has an odd
+/// row of tiles, a pair takes two of that row instead, so no group is padded to more than one tile's rows.
+struct PairTiles {
+  int32_t down, across;
+
+  [[nodiscard]] __device__ uint32_t items() const { return down * (across / 2) + across % 2 * ceil_div(down, 2); }
+
+  /// The second CTA of the very last pair may get a tile that lies below the group.
+  __device__ TilePosition position(uint32_t item, int rank, bool& shares_b) const {
+    const auto in_last_column = static_cast<int32_t>(item) - down * (across / 2);
+    shares_b = true;
+    if (in_last_column >= 0) return {2 * in_last_column + rank, across - 1};
+    // Two columns of tiles have an item for each row of them.
+    const auto [row, columns] = banded_tile(item, down, across / 2);
+    if ((row | 1) < down) return {(row & ~1) + rank, 2 * columns + row % 2};
+    shares_b = false;
+    return {row, 2 * columns + rank};
+  }
+};
+
+template <bool kSumsRows>
+class GroupedProducer {
+ public:
+  __device__ GroupedProducer(const GroupedParams& params, const Pipeline& pipeline, int warp)
+      : params_(params), gemm_(params.gemm), pipeline_(pipeline), warp_(warp) {}
+
+  __device__ __forceinline__ void run() {
+    const int shift = params_.ranks - 1;
+    const auto tiles_of = [&](int32_t rows) {
+      return PairTiles{ceil_div(kSumsRows ? gemm_.a.cols : rows, kGroupedRows), params_.tiles_across};
+    };
+    const auto items_of = [&](int32_t rows) {
+      const PairTiles tiles = tiles_of(rows);
+      return shift == 1 ? tiles.items() : static_cast<uint32_t>(tiles.down * tiles.across);
+    };
+    wait_for_prior_grid();
+    grouped::GroupCursor<uint32_t> cursor;
+    grouped::GroupItem<uint32_t> item{};
+#pragma unroll 1
+    for (uint32_t index = blockIdx.x >> shift; cursor.find(gemm_, index, items_of, item); index += gridDim.x >> shift) {
+      const PairTiles tiles = tiles_of(item.rows);
+      bool shares_b = false;
+      const TilePosition position =
+          shift == 1 ? tiles.position(item.index, rank(), shares_b) : banded_tile(item.index, tiles.down, tiles.across);
+      load_tile(grouped::tile_at<kGroupedRows>(gemm_, kSumsRows, item, position, gemm_.out_cols_of(kGroupedCols)),
+                shares_b);
+    }
+    pipeline_.producer_acquire();
+    announce({});
+    pipeline_.full().arrive_for_warp();
+    if (shift == 1) pipeline_.producer_tail();
+  }
+
+ private:
+  /// Of a's rows in a stage, and the 16-byte vectors in each.
+  static constexpr int kWarpLines = (kSumsRows ? kBoxSide : kGroupedRows) / kProducerWarps;
+  static constexpr int kLineVectors = (kSumsRows ? kGroupedRows : kBoxSide) / 8;
+
+  [[nodiscard]] __device__ static int rank() { return static_cast<int>(blockIdx.x % 2); }
+
+  __device__ void announce(const grouped::GroupedTile& tile) {
+    if (warp_ == 0 && lane_index() == 0) slot_.in(pipeline_.memory) = tile;
+    slot_.advance();
+  }
+
+  __device__ __forceinline__ void load_tile(const grouped::GroupedTile& tile, bool shares_b) {
+    const bool gathers = gemm_.a.gather.data != nullptr;
+    const grouped::TileColumn column = grouped::TileColumn::at<kBoxSide>(gemm_, tile.col, warp_ * kBoxSide);
+    const auto b_col = static_cast<int32_t>(column.in_b);
+    // A box that is wholly outside is not loaded. Whatever lies in its place goes into sums that are never written.
+    const bool has_b = column.in_out < params_.out_cols;
+    const bool has_a = !gathers && warp_ * kBoxSide < tile.rows;
+    const int line = warp_ * kWarpLines + lane_index() % kWarpLines;
+    grouped::GatherIndex index;
+    if (gathers) {
+      index.load(gemm_.a.gather, (kSumsRows ? tile.first_term : tile.row) + line,
+                 line < (kSumsRows ? tile.terms : tile.rows));
+    }
+    pipeline_.producer_acquire();
+    // The sum of an empty group is one step of zeros.
+    announce({tile.group, tile.row, tile.col, tile.rows, 0, max(tile.terms, 1)});
+#pragma unroll 1
+    for (int32_t term = 0;;) {
+      const int32_t first = tile.first_term + term, left = tile.terms - term;
+      const uint32_t stage = pipeline_.data();
+      const Mbarrier full = pipeline_.full();
+      if (has_b && (!shares_b || warp_ % 2 == rank()) && lane_index() == 0) {
+        const BoxCoordinates at(params_.b_map,
+                                kSumsRows ? ragged_corner(first, left, b_col) : BoxCorner{term, b_col, 0, tile.group});
+        const uint32_t to = stage + (kGroupedBoxesDown + warp_) * kBoxBytes;
+        if (shares_b) {
+          tma_load_multicast(to, params_.b_map.descriptor, at, full);
+        } else {
+          tma_load(to, params_.b_map.descriptor, at, full);
+        }
+      }
+      if (has_a && lane_index() == 0) {
+        const int32_t side = tile.row + warp_ * kBoxSide;
+        tma_load(stage + warp_ * kBoxBytes, params_.a_map.descriptor,
+                 {false, false, kSumsRows ? ragged_corner(first, left, side) : BoxCorner{side, term, 0, 0}}, full);
+      }
+      __syncwarp();
+      if (gathers) {
+        gather_rows(index.source(gemm_.a.rows), kSumsRows ? tile.row : term);
+        if (kSumsRows) index.load(gemm_.a.gather, first + kBoxSide + line, kBoxSide + line < left);
+        full.track_cp_async();
+        __syncwarp();
+      }
+      if (lane_index() == 0) full.arrive_and_expect_tx((int{has_a} + int{has_b}) * kBoxBytes);
+      pipeline_.advance();
+      term += kBoxSide;
+      if (term >= tile.terms) return;
+      pipeline_.producer_acquire();
+    }
+  }
+
+  /// Lays out the warp's lines as TMA would, from a's column `first_col` on. Lane l has the `source` of line l.
+  __device__ __forceinline__ void gather_rows(int32_t source, int32_t first_col) const {
+    constexpr int kLinesAtOnce = 32 / kLineVectors;
+    const uint32_t vector = threadIdx.x % kLineVectors, first_line = threadIdx.x % 32 / kLineVectors;
+    const uint32_t col = first_col + 8 * vector;
+    const std::byte* column = static_cast<const std::byte*>(gemm_.a.view.data) + 2 * col;
+    const auto pitch = static_cast<int32_t>(2 * gemm_.a.view.row_stride);
+    const uint32_t to = pipeline_.data() + vector / 8 * kBoxBytes +
+                        swizzled((warp_ * kWarpLines + first_line) * kBoxPitch + vector % 8 * 16, kBoxPitch);
+#pragma unroll
+    for (int line = 0; line < kWarpLines; line += kLinesAtOnce) {
+      grouped::copy_from_row((to ^ line % 8 * 16) + line * kBoxPitch, column, pitch,
+                             shuffle(source, static_cast<int>(first_line) + line),
+                             col < static_cast<uint32_t>(gemm_.a.cols));
+    }
+  }
+
+  const GroupedParams& params_;
+  const grouped::GroupedGemm& gemm_;
+  Pipeline pipeline_;
+  int warp_;
+  TileSlot slot_;
+};
+
+}  // namespace bsgemm::cuda::sm90
