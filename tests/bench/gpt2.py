@@ -21,8 +21,8 @@ def mask_key(matrix: str, block: int, density: float) -> str:
     return f"{matrix}-b{block}-d{density:g}"
 
 
-def load_mask(matrix: str, block: int, density: float) -> NDArray[np.bool_]:
-    with np.load(MASKS) as masks:
+def load_mask(matrix: str, block: int, density: float, file: Path = MASKS) -> NDArray[np.bool_]:
+    with np.load(file) as masks:
         return np.asarray(masks[mask_key(matrix, block, density)], dtype=np.bool_)
 
 

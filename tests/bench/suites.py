@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+import calibrated_masks
 import chain_suite
 import dense_suite
 import gpt2
@@ -47,6 +48,15 @@ def real() -> Iterator[Case]:
         case = gpt2_case(matrix, block, density)
         if case.mask.any():
             yield case
+
+
+def pruned() -> Iterator[Case]:
+    settings = itertools.product(calibrated_masks.BLOCKS, calibrated_masks.DENSITIES)
+    for (block, density), (matrix, large) in itertools.product(settings, calibrated_masks.LARGE_SHAPES.items()):
+        own = gpt2.load_mask(matrix, block, density, calibrated_masks.MASKS)
+        for m, mask in ((8192, own), (4096, calibrated_masks.tiled(own, block, large))):
+            k, n = (blocks * block for blocks in mask.shape)
+            yield Case(m, k, n, (block, block), density, torch.from_numpy(mask), f"{matrix} {k}x{n}")
 
 
 def layers() -> Iterator[Case]:
@@ -111,6 +121,7 @@ class Suite:
 SUITES = {
     "square": Suite(square),
     "real": Suite(real),
+    "pruned": Suite(pruned),
     "layers": Suite(layers),
     "options": Suite(options, scored=False),
     "decode": Suite(decode),
