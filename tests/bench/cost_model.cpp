@@ -17,7 +17,8 @@ using namespace bsgemm::schedule;
 /// The schedule that was timed is the variant's with the nearest number of splits.
 double spmm_clocks(const Layer& layer, int splits, const GpuSpec& gpu) {
   cuda::TableBuilder tables;
-  const std::vector<SpmmSchedule> schedules = build_spmm_schedules(layer, ProductKind::kForward, gpu, tables);
+  const std::vector<SpmmSchedule> schedules =
+      build_spmm_schedules(layer, ProductKind::kForward, {subblock_side(layer.pattern.geometry())}, gpu, tables);
   const auto distance = [&](const SpmmSchedule& schedule) { return std::abs(schedule.most_parts - splits); };
   return std::ranges::min_element(schedules, {}, distance)->clocks(1, layer.batch_hint, gpu);
 }

@@ -74,9 +74,9 @@ TEST_CASE("a CTA tile's splits take each of its steps once", "[schedule]") {
     const int64_t features = pattern.geometry().cols;
     const SubblockGrid grid = cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped);
     const GpuSpec& gpu = simulated::gpu_for(seed);
-    const Strips strips = form_strips(grid);
+    const Strips strips = form_strips(grid, {grid.side});
     const SpmmShape shape{1, 1 + static_cast<int>(seed % 4), 1 + static_cast<int>(seed / 4 % 2)};
-    const ColTiles col_tiles = form_col_tiles(strips, grid.side, {&shape, 1}, gpu).front();
+    const ColTiles col_tiles = form_col_tiles(strips, {&shape, 1}, gpu).front();
     const SpmmTables tables = write_spmm_tables(pattern.geometry(), Axis::kColumns, grid, strips, col_tiles);
     for (const int32_t wanted : {33, gpu.multiprocessors}) {
       const std::optional<SplitTiles> cut = cut_into_splits(tables.heads, col_tiles.cost, features, wanted, gpu);

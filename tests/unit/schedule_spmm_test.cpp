@@ -5,6 +5,7 @@
 
 #include "catch.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
+#include "cuda/kernels/spmm/schedule/variants.h"
 #include "schedule_patterns.h"
 #include "simulated_gpus.h"
 
@@ -21,12 +22,13 @@ void expect(bool condition, const char* what) {
 
 class SpmmReader {
  public:
-  SpmmReader(const Pattern& pattern, Axis axis, const SpmmShape& shape, const GpuSpec& gpu)
-      : geometry_(pattern.geometry()), axis_(axis), shape_(shape), side_(subblock_side(geometry_)) {
-    const SubblockGrid grid = cut_into_subblocks(pattern, axis, Padding::kDropped);
-    const Strips strips = form_strips(grid);
+  SpmmReader(const Pattern& pattern, Axis axis, const SubblockFormat& format, const SpmmShape& shape,
+             const GpuSpec& gpu)
+      : geometry_(pattern.geometry()), axis_(axis), shape_(shape), format_(format), side_(format.side) {
+    const SubblockGrid grid = cut_into_subblocks(pattern, axis, Padding::kDropped, side_, format.depth);
+    const Strips strips = form_strips(grid, format);
     box_width_ = strips.box_width;
-    tables_ = write_spmm_tables(geometry_, axis, grid, strips, form_col_tiles(strips, side_, {&shape, 1}, gpu).front());
+    tables_ = write_spmm_tables(geometry_, axis, grid, strips, form_col_tiles(strips, {&shape, 1}, gpu).front());
   }
 
   /// Every slice of the output that some warp writes.
@@ -72,10 +74,10 @@ class SpmmReader {
   }
 
   void check_loads(const KStep& step, const KStep& peer) const {
-    expect(step.chunks() * shape_.row_groups * kChunkBytes + step.subblocks() * side_ * side_ * 2 <= step.bytes(),
+    expect(step.chunks() * shape_.row_groups * kChunkBytes + step.subblocks() * format_.room() <= step.bytes(),
            "a step overflows its room");
     expect(step.bytes() % 1024 == 0 && step.bytes() == peer.bytes(), "a step's room is out of line");
-    expect(std::cmp_less_equal(step.subblocks(), most_step_subblocks(side_)),
+    expect(std::cmp_less_equal(step.subblocks(), format_.most_step_subblocks()),
            "a step has more subblocks than lanes can load");
     expect(shape_.row_groups == 1 || step.chunks() <= 1, "tall chunks overlap");
     for (uint32_t place_in_step = 0; place_in_step < kListsAt; place_in_step++) {
@@ -97,8 +99,8 @@ class SpmmReader {
 
   /// MMA op `i` of the column that starts at a slice.
   [[nodiscard]] uint32_t mma_op_of(const KStep& step, int slice, int i) const {
-    if (i == kListMmaOps * lists_per_column(side_)) return 0;
-    const int list = slice * kSliceWidth / side_ * lists_per_column(side_);
+    if (i == kListMmaOps * format_.lists_per_column()) return 0;
+    const int list = slice * kSliceWidth / side_ * format_.lists_per_column();
     return words_of(step)[kListsAt + list * kListWords + i / 2] >> i % 2 * 16 & 0xFFFF;
   }
 
@@ -111,32 +113,38 @@ class SpmmReader {
       expect(((own & mma_op::kFollowed) != 0) == ((mma_op_of(step, slice, i + 1) & mma_op::kMade) != 0),
              "a list ends early");
       const uint32_t place_in_step = (own & mma_op::kChunk) / kSlicesPerChunk;
-      const uint32_t subblock = (own & mma_op::kSubblock) * 16 / (side_ * side_ * 2);
+      const uint32_t subblock = (own & mma_op::kSubblock) * 16 / format_.room();
       expect(place_in_step < step.chunks(), "a chunk is not loaded");
       if ((own & mma_op::kPresent) == 0) continue;
       expect(feature >= 0 && subblock < step.subblocks(), "a subblock is not loaded");
       const auto depth = static_cast<int32_t>(ChunkLoad{words_of(step)[place_in_step]}.chunk() * kChunkWidth +
-                                              (own & mma_op::kSlice) * kSliceWidth);
+                                              (own & mma_op::kSlice) * kSliceWidth) *
+                         2 / format_.input_bytes;
       const auto place = axis_ == Axis::kColumns ? std::pair(depth, feature) : std::pair(feature, depth);
-      const uint32_t* words =
-          &words_of(step)[subblocks_at(side_, shape_.strips) + subblock * words_per_subblock(side_)];
+      const uint32_t* words = &words_of(step)[format_.subblocks_at(shape_.strips) + subblock * format_.words()];
       auto block = static_cast<int32_t>(words[0]);
       if (side_ == 16) {
         const int size = geometry_.block_rows * geometry_.block_cols;
+        const int row = place.first % geometry_.block_rows, col = place.second % geometry_.block_cols;
         const int inside =
-            place.first % geometry_.block_rows * geometry_.block_cols + place.second % geometry_.block_cols;
-        expect(block * 8 % size == inside, "the wrong part of a block is loaded");
-        block = block * 8 / size;
+            format_.weight_bytes == 2 ? row * geometry_.block_cols + col : col * geometry_.block_rows + row;
+        const int offset = block * 16 / format_.weight_bytes;
+        expect(offset % size == inside, "the wrong part of a block is loaded");
+        block = offset / size;
       } else {
-        expect(std::cmp_equal(words[1], depth / side_ | feature / side_ << 16), "the wrong part of W is loaded");
+        expect(std::cmp_equal(words[1], depth / format_.depth | feature / side_ << 16),
+               "the wrong part of W is loaded");
       }
       expect(subblocks.emplace(place, block).second, "a subblock is multiplied twice");
+      if (format_.depth > side_ && depth + side_ < geometry_.rows)
+        subblocks.emplace(std::pair(depth + side_, feature), block);
     }
   }
 
   Geometry geometry_;
   Axis axis_;
   SpmmShape shape_;
+  SubblockFormat format_;
   int side_, box_width_;
   SpmmTables tables_;
 };
@@ -157,9 +165,15 @@ TEST_CASE("CTA tiles cover every output feature and every subblock once", "[sche
       for (const SpmmShape shape :
            {SpmmShape{1, 4}, {1, 4, 2}, {1, 4, 1, 2}, {2, 2}, {1, 3}, {1, 3, 2}, {1, 2}, {1, 1}}) {
         CAPTURE(seed, axis, shape.rows(), shape.cols());
-        const SpmmReader reader(pattern, axis, shape, simulated::gpu_for(seed));
-        CHECK(reader.features() == features);
-        CHECK((reader.subblocks() == subblocks));
+        std::vector<SubblockFormat> formats{{side}};
+        if (axis == Axis::kColumns && seed % 3 == 0) formats.push_back({.side = side, .weight_bytes = 1});
+        if (axis == Axis::kColumns && side > 16) formats.push_back(fp8_format(geometry));
+        for (const SubblockFormat& format : formats) {
+          CAPTURE(format.weight_bytes, format.input_bytes);
+          const SpmmReader reader(pattern, axis, format, shape, simulated::gpu_for(seed));
+          CHECK(reader.features() == features);
+          CHECK((reader.subblocks() == subblocks));
+        }
       }
     }
   }
@@ -238,8 +252,8 @@ TEST_CASE("a tile's cost grows with its sum, past the depth at which footprints 
   const auto clocks_per_block = [](int32_t block_rows, const SpmmShape& shape) {
     const std::vector<uint8_t> full(static_cast<size_t>(block_rows) * 4, 1);
     const Pattern pattern = Pattern::from_mask({int64_t{block_rows} * 64, 256, 64, 64}, full.data());
-    const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped));
-    return form_col_tiles(strips, 64, {&shape, 1}, kH100).front().cost.col_tile_clocks.front() / block_rows;
+    const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped), {64});
+    return form_col_tiles(strips, {&shape, 1}, kH100).front().cost.col_tile_clocks.front() / block_rows;
   };
   for (const SpmmShape shape : {SpmmShape{1, 4}, {1, 4, 1, 2}, {1, 3}, {2, 2}}) {
     for (const int32_t block_rows : {10240, 11776, 16384}) {
@@ -259,8 +273,8 @@ TEST_CASE("the results take a step of their own only after a long sum", "[schedu
     for (uint8_t& subblock : mask) subblock = static_cast<uint8_t>(random() % 4 == 0);
     const Pattern pattern = Pattern::from_mask({depth, 1024, side, side}, mask.data());
     const SpmmShape shape{1, 4, 2};
-    const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped));
-    return form_col_tiles(strips, side, {&shape, 1}, kH100).front().cost.result_room;
+    const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped), {side});
+    return form_col_tiles(strips, {&shape, 1}, kH100).front().cost.result_room;
   };
   for (const int32_t side : {16, 32, 64}) {
     CAPTURE(side);
@@ -285,7 +299,7 @@ TEST_CASE("columns with the same pattern share a strip", "[schedule]") {
     for (int32_t row = col % 8; row < 64; row += 8) positions.push_back({row, col});
   }
   const Pattern pattern = Pattern::from_blocks({1024, 512, 16, 16}, positions);
-  const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped));
+  const Strips strips = form_strips(cut_into_subblocks(pattern, Axis::kColumns, Padding::kDropped), {16});
   CHECK(strips.mma_ops == std::vector<int>(8, 8));
 }
 

@@ -3,13 +3,17 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "cuda/dispatch/family_table.h"
+#include "cuda/dispatch/quantized_call.h"
 #include "cuda/dispatch/tuning.h"
 #include "cuda/layer/gradients.h"
+#include "cuda/layer/quantize.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/runtime/device.h"
 #include "cuda/runtime/table_store.h"
@@ -20,10 +24,6 @@ namespace {
 
 cudaStream_t stream_of(const Execution& execution) { return static_cast<cudaStream_t>(execution.stream); }
 
-void refuse_8_bits(bool quantized = true) {
-  if (quantized) fail(BSGEMM_UNSUPPORTED, "the CUDA back end has no kernels for 8-bit types");
-}
-
 template <typename Problem>
 void run_chosen(const typename Families<Problem>::Chosen& chosen, const Problem& problem, const Device& device,
                 WorkspacePool& pool, const Execution& execution, const std::byte* tables = nullptr) {
@@ -31,6 +31,45 @@ void run_chosen(const typename Families<Problem>::Chosen& chosen, const Problem&
   const Workspace workspace(pool, execution, chosen.choice.info.workspace_bytes);
   chosen.family->launch(problem, chosen.choice, {stream_of(execution), tables, workspace.data()});
 }
+
+template <typename Problem, typename AsProblem>
+void run_quantized(const QuantizedCall<Problem, AsProblem>& call, const Device& device, WorkspacePool& pool,
+                   const Execution& execution) {
+  const DeviceScope scope(device, stream_of(execution));
+  const Workspace workspace(pool, execution, call.info().workspace_bytes);
+  call.launch(stream_of(execution), workspace.data());
+}
+
+/// A layer's families for 8-bit weights. Most plans never need them, so the first call that does prepares them.
+class QuantizedKernels {
+ public:
+  QuantizedKernels(const Layer& layer, const Device& device, TableStore& store)
+      : layer_(layer), device_(device), store_(store) {}
+
+  [[nodiscard]] KernelSet<Product> get() const {
+    if (!is_prepared_.load()) prepare();
+    return {families_, tables_->data()};
+  }
+
+ private:
+  void prepare() const {
+    const std::scoped_lock lock(preparing_);
+    if (is_prepared_.load()) return;
+    const DeviceScope scope(device_);
+    TableBuilder builder;
+    families_ = make_quantized_families(layer_, device_.gpu(), builder, PatternTables(layer_.pattern, builder));
+    tables_.emplace(store_, builder, /*may_wait=*/false);
+    is_prepared_.store(true);
+  }
+
+  const Layer& layer_;
+  const Device& device_;
+  TableStore& store_;
+  mutable std::mutex preparing_;
+  mutable std::atomic<bool> is_prepared_ = false;
+  mutable SparseFamilies families_;
+  mutable std::optional<TableStore::Tables> tables_;
+};
 
 class CudaLayer final : public PreparedLayer {
  public:
@@ -41,14 +80,16 @@ class CudaLayer final : public PreparedLayer {
         hint_(layer.kernel_hint),
         pattern_(layer.pattern, builder),
         families_(make_sparse_families(layer, device.gpu(), builder, pattern_)),
-        tables_(store, builder) {}
+        tables_(store, builder),
+        quantized_(layer, device, store) {}
 
   [[nodiscard]] CallInfo describe(const Product& product) const override {
+    if (is_quantized(product)) return quantized_call(product).info();
     return families_.choose(product, hint_, product.kind).choice.info;
   }
 
   void run(const Product& product, const Execution& execution) const override {
-    refuse_8_bits(is_quantized(product));
+    if (is_quantized(product)) return run_quantized(quantized_call(product), device_, pool_, execution);
     run_chosen(families_.choose(product, hint_, product.kind), product, device_, pool_, execution, tables_.data());
   }
 
@@ -66,17 +107,27 @@ class CudaLayer final : public PreparedLayer {
     launch_block_sums(sums, device_pattern(), stream_of(execution));
   }
 
-  void run(const Quantization& /*quantization*/, const Execution& /*execution*/) const override { refuse_8_bits(); }
+  void run(const Quantization& quantization, const Execution& execution) const override {
+    const DeviceScope scope(device_, stream_of(execution));
+    launch_quantization(quantization, device_pattern(), device_.gpu(), stream_of(execution));
+  }
 
   [[nodiscard]] DevicePattern device_pattern() const { return pattern_.device({.tables = tables_.data()}); }
 
  private:
+  [[nodiscard]] QuantizedCall<Product, std::identity> quantized_call(const Product& product) const {
+    const Geometry& geometry = pattern_.host().geometry();
+    return {product, {geometry.rows, geometry.cols, &pattern_}, hint_, quantized_.get(), {families_, tables_.data()},
+            {}};
+  }
+
   const Device& device_;
   WorkspacePool& pool_;
   std::string hint_;
   PatternTables pattern_;
   SparseFamilies families_;
   TableStore::Tables tables_;
+  QuantizedKernels quantized_;
 };
 
 class CudaBackend final : public Backend {
@@ -84,6 +135,7 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(int ordinal)
       : device_(ordinal),
         dense_(make_dense_families(device_.gpu())),
+        quantized_dense_(make_quantized_dense_families(device_.gpu())),
         chains_(make_chain_families(dense_, device_.gpu())),
         attention_(make_attention_families(device_.gpu())),
         selection_(make_selection_families(device_.gpu())),
@@ -123,11 +175,12 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] CallInfo describe(const DenseLayer& layer, const Product& product) const override {
+    if (is_quantized(product)) return quantized_call(layer, product).info();
     return dense_.choose(as_dense_product(layer, product), layer.preferences.kernel_hint, product.kind).choice.info;
   }
 
   void run(const DenseLayer& layer, const Product& product, const Execution& execution) const override {
-    refuse_8_bits(is_quantized(product));
+    if (is_quantized(product)) return run_quantized(quantized_call(layer, product), device_, pool_, execution);
     const DenseProduct dense = as_dense_product(layer, product);
     run_chosen(dense_.choose(dense, layer.preferences.kernel_hint, product.kind), dense, device_, pool_, execution);
   }
@@ -199,7 +252,10 @@ class CudaBackend final : public Backend {
     launch_activation_gradient(gradient, stream_of(execution));
   }
 
-  void run(const Quantization& /*quantization*/, const Execution& /*execution*/) const override { refuse_8_bits(); }
+  void run(const Quantization& quantization, const Execution& execution) const override {
+    const DeviceScope scope(device_, stream_of(execution));
+    launch_quantization(quantization, device_.gpu(), stream_of(execution));
+  }
 
   void run(const BiasGradient& gradient, const Execution& execution) const override {
     const DeviceScope scope(device_, stream_of(execution));
@@ -207,6 +263,17 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  struct AsDenseProduct {
+    const DenseLayer& layer;
+    DenseProduct operator()(const Product& product) const { return as_dense_product(layer, product); }
+  };
+
+  [[nodiscard]] QuantizedCall<DenseProduct, AsDenseProduct> quantized_call(const DenseLayer& layer,
+                                                                           const Product& product) const {
+    return {product, {layer.rows, layer.cols, nullptr}, layer.preferences.kernel_hint, {quantized_dense_}, {dense_},
+            {layer}};
+  }
+
   static ChainProblem chain_problem(const Chain& chain, const PreparedLayer* mask, const Preferences& preferences) {
     if (mask == nullptr) return {chain, std::nullopt, preferences};
     return {chain, static_cast<const CudaLayer*>(mask)->device_pattern(), preferences};
@@ -222,7 +289,7 @@ class CudaBackend final : public Backend {
   }
 
   Device device_;
-  DenseFamilies dense_;
+  DenseFamilies dense_, quantized_dense_;
   ChainFamilies chains_;
   AttentionFamilies attention_;
   Families<Selection> selection_;

@@ -61,6 +61,33 @@ constexpr std::array<Entry<DenseFactory>, 4> kDenseFamilies = {{
     {"simt", Needs::kAnyGpu, generic::make_dense_simt, generic::tiled_variants},
 }};
 
+constexpr std::array<Entry<SparseFactory>, 3> kQuantizedFamilies = {{
+    {"decode", Needs::kAnyGpu, decode::make_widening_decode},
+    {"spmm", Needs::kHopper, sm90::make_fp8_spmm},
+    {"spmm", Needs::kHopper, sm90::make_widening_spmm},
+}};
+
+template <typename Entries>
+SparseFamilies prepare_families(const Entries& entries, const Layer& layer, const Gpu& gpu, TableBuilder& tables,
+                                const PatternTables& pattern) {
+  std::vector<std::function<void()>> later;
+  Preparation preparation{layer, gpu, tables, pattern, later};
+  SparseFamilies families;
+  bool has_previous = false;
+  for (const auto& family : entries) {
+    const auto is_hinted = [&](ProductKind product) {
+      return find_hint(layer.kernel_hint, family.name, product).has_value();
+    };
+    const bool is_spare =
+        family.needs == Needs::kFallback && has_previous && std::ranges::none_of(kProductKinds, is_hinted);
+    std::unique_ptr<SparseFamily> made = has(gpu, family.needs) && !is_spare ? family.make(preparation) : nullptr;
+    has_previous = made != nullptr;
+    families.add(family.name, std::move(made));
+  }
+  schedule::parallel_for(later.size(), layer.pattern.blocks(), [&](size_t i) { later[i](); });
+  return families;
+}
+
 template <typename Entries>
 std::vector<std::string> candidates_of(const Entries& families, const Gpu& gpu) {
   std::vector<std::string> hints;
@@ -81,21 +108,17 @@ std::vector<std::string> candidates_of(const Entries& families, const Gpu& gpu) 
 
 SparseFamilies make_sparse_families(const Layer& layer, const Gpu& gpu, TableBuilder& tables,
                                     const PatternTables& pattern) {
-  std::vector<std::function<void()>> later;
-  Preparation preparation{layer, gpu, tables, pattern, later};
-  SparseFamilies families;
-  bool has_previous = false;
-  for (const auto& family : kSparseFamilies) {
-    const auto is_hinted = [&](ProductKind product) {
-      return find_hint(layer.kernel_hint, family.name, product).has_value();
-    };
-    const bool is_spare =
-        family.needs == Needs::kFallback && has_previous && std::ranges::none_of(kProductKinds, is_hinted);
-    std::unique_ptr<SparseFamily> made = has(gpu, family.needs) && !is_spare ? family.make(preparation) : nullptr;
-    has_previous = made != nullptr;
-    families.add(family.name, std::move(made));
-  }
-  schedule::parallel_for(later.size(), layer.pattern.blocks(), [&](size_t i) { later[i](); });
+  return prepare_families(kSparseFamilies, layer, gpu, tables, pattern);
+}
+
+SparseFamilies make_quantized_families(const Layer& layer, const Gpu& gpu, TableBuilder& tables,
+                                       const PatternTables& pattern) {
+  return prepare_families(kQuantizedFamilies, layer, gpu, tables, pattern);
+}
+
+DenseFamilies make_quantized_dense_families(const Gpu& gpu) {
+  DenseFamilies families;
+  if (has(gpu, Needs::kHopper)) families.add("gemm", sm90::make_fp8_gemm(gpu));
   return families;
 }
 

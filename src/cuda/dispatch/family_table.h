@@ -21,6 +21,11 @@ SparseFamilies make_sparse_families(const Layer& layer, const Gpu& gpu, TableBui
 
 DenseFamilies make_dense_families(const Gpu& gpu);
 
+/// The same two for the families that read 8-bit weights in place. None accepts every product.
+SparseFamilies make_quantized_families(const Layer& layer, const Gpu& gpu, TableBuilder& tables,
+                                       const PatternTables& pattern);
+DenseFamilies make_quantized_dense_families(const Gpu& gpu);
+
 /// `dense` outlives the result.
 ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu);
 

@@ -9,6 +9,7 @@
 
 #include "cuda/layer/transfer.h"
 #include "cuda/parts/vector.cuh"
+#include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/ptx/sm80/memory.cuh"
 #include "cuda/ptx/sm80/warp.cuh"
 
@@ -55,7 +56,7 @@ class TileGrid {
 
     const BlockPosition position =
         packed ? target.pattern.position(major) : BlockPosition{major, static_cast<int32_t>(in_line / across_)};
-    tile.block = packed ? major : target.pattern.find(position);
+    tile.block = packed || target.is_whole() ? major : target.pattern.find(position);
     tile.row = static_cast<uint32_t>(position.row) * geometry.block_rows + row_in_block;
     tile.col = static_cast<uint32_t>(position.col) * geometry.block_cols + col_in_block;
     const int rows = clipped(row_in_block, kVectorLength, geometry.block_rows);
@@ -74,6 +75,26 @@ class TileGrid {
   int64_t in_line_, lines_;  ///< Tiles in one matrix, with packed blocks stacked in a column.
   int64_t count_;
 };
+
+/// Calls `body(tile, row)` for this thread's share of the rows of all tiles, once the prior grid is complete.
+template <typename Body>
+__device__ __forceinline__ void for_each_tile_row(const TileGrid& grid, const BlockMatrix& target, const Batch& batch,
+                                                  Body body) {
+  launch_dependents_then_wait();
+#pragma unroll 1
+  for (int64_t index = thread_in_grid(); index < grid.count() * kVectorLength; index += threads_in_grid()) {
+    const ThreadTile tile = grid.locate(target, batch, index / kVectorLength);
+    const auto row = static_cast<int>(index % kVectorLength);
+    if (row < tile.rows) body(tile, row);
+  }
+}
+
+/// Where a tile's row starts in a view with the target's pattern. Scales have dense storage.
+__device__ __forceinline__ int64_t row_offset(const View& view, Storage storage, const Batch& batch,
+                                              const ThreadTile& tile, int row) {
+  const Place corner = storage == Storage::kPacked ? tile.place : Place{0, tile.row, tile.col};
+  return entry_offset(view, batch, tile.entry) + place_offset(view, corner) + row * view.row_stride;
+}
 
 /// An element of a copy's source.
 struct Found {

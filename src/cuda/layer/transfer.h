@@ -13,7 +13,19 @@ struct BlockMatrix {
   View view;
   Storage storage = Storage::kPacked;
   DevicePattern pattern;
+
+  [[nodiscard]] BSGEMM_PORTABLE bool is_whole() const { return pattern.by_row.offsets == nullptr; }
 };
+
+/// Plain matrices, which need no tables: every block is present.
+inline BlockMatrix whole_matrix(const View& view, int64_t rows, int64_t cols) {
+  constexpr int32_t kSide = 8;
+  return {view,
+          Storage::kDense,
+          {.geometry = {rows, cols, kSide, kSide},
+           .by_row = {static_cast<int32_t>(ceil_div(rows, kSide))},
+           .by_col = {static_cast<int32_t>(ceil_div(cols, kSide))}}};
+}
 
 inline BlockMatrix transposed(const BlockMatrix& matrix) {
   return {transposed(matrix.view), matrix.storage, transposed(matrix.pattern)};

@@ -1,5 +1,6 @@
 #include "cuda/parts/dense_splits.h"
 #include "cuda/parts/epilogue.cuh"
+#include "cuda/parts/scales.cuh"
 #include "cuda/parts/split_k.cuh"
 
 namespace bsgemm::cuda {
@@ -26,8 +27,9 @@ struct VectorSum {
   __device__ void write(const DenseSplits& sums, const FloatFragment& values) const {
     Vector<float> vector;
     memcpy(vector.at, values, sizeof(values));
-    VectorWriter(sums.out, sums.epilogue)
-        .write([&](const View& view) { return vector_offset(view, sums.batch, place); }, place.part, vector);
+    const auto offset = [&](const View& view) { return vector_offset(view, sums.batch, place); };
+    scale_vector(sums.scales, offset, place.part, vector);
+    VectorWriter(sums.out, sums.epilogue).write(offset, place.part, vector);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "cuda/runtime/family.h"
+#include "cuda/runtime/scales.h"
 
 namespace bsgemm::cuda {
 
@@ -17,6 +18,7 @@ struct SplitSums {
   int32_t count = 1;
   View out;
   Epilogue epilogue;
+  Scales scales;
 };
 
 /// Parts that are each a whole batch, at the start of a workspace. Rows are read to the end of their pitch.

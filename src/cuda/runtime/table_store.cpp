@@ -13,7 +13,8 @@ constexpr size_t kLeastChargedBytes = size_t{16} << 10;
 
 }  // namespace
 
-TableStore::Tables::Tables(TableStore& store, const TableBuilder& builder) : store_(store) {
+TableStore::Tables::Tables(TableStore& store, const TableBuilder& builder, bool may_wait) : store_(store) {
+  if (may_wait) store.free_retired(kBulkBytes);
   cudaStream_t stream = store.upload_stream();
   auto* data = static_cast<std::byte*>(store.allocate(builder.bytes()));
   allocation_.front() = {data, builder.bytes()};
@@ -29,7 +30,6 @@ TableStore::Tables::Tables(TableStore& store, const TableBuilder& builder) : sto
 }
 
 void* TableStore::allocate(size_t bytes) {
-  free_retired(kBulkBytes);
   void* data = nullptr;
   cudaError_t result = cudaMalloc(&data, bytes);
   if (result == cudaErrorMemoryAllocation) {

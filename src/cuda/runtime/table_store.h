@@ -29,7 +29,8 @@ class TableStore {
   class Tables {
    public:
     /// Returns when the tables are on the device, which must be in scope, and uses none of the caller's streams.
-    Tables(TableStore& store, const TableBuilder& builder);
+    /// Unless it `may_wait` for the device, it frees retired tables only when memory runs out.
+    Tables(TableStore& store, const TableBuilder& builder, bool may_wait = true);
     ~Tables() { store_.retire(allocation_); }
     Tables(const Tables&) = delete;
     Tables& operator=(const Tables&) = delete;

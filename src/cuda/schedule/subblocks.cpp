@@ -13,7 +13,7 @@ int subblock_side(const Geometry& geometry) {
   return 0;
 }
 
-SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding, int largest) {
+SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding, int largest, int depth) {
   Geometry geometry = pattern.geometry();
   if (padding == Padding::kKept) {
     geometry.rows = round_up(geometry.rows, geometry.block_rows);
@@ -23,10 +23,11 @@ SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding paddi
   const Lines& blocks = columns ? pattern.by_col() : pattern.by_row();
   SubblockGrid grid;
   grid.side = std::min(subblock_side(geometry), largest);
-  grid.crosses = static_cast<int32_t>(ceil_div(columns ? geometry.rows : geometry.cols, grid.side));
+  if (depth == 0) depth = grid.side;
+  grid.crosses = static_cast<int32_t>(ceil_div(columns ? geometry.rows : geometry.cols, depth));
   const auto count = static_cast<int32_t>(ceil_div(columns ? geometry.cols : geometry.rows, grid.side));
   const int lines_per_block = (columns ? geometry.block_cols : geometry.block_rows) / grid.side;
-  const int crosses_per_block = (columns ? geometry.block_rows : geometry.block_cols) / grid.side;
+  const int crosses_per_block = (columns ? geometry.block_rows : geometry.block_cols) / depth;
   if (lines_per_block * crosses_per_block == 1) {
     grid.lines = blocks;
     return grid;

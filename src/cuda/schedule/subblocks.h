@@ -23,7 +23,8 @@ struct SubblockGrid {
   Lines lines;          ///< An entry's `cross` counts subblocks, and its `block` is the block that holds the subblock.
 };
 
-/// One line for each column of subblocks, or for each row. Their side is at most `largest`.
-SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding, int largest = 64);
+/// One line for each column of subblocks, or for each row. Their side is at most `largest`, and they are square unless
+/// their `depth` along a line is given.
+SubblockGrid cut_into_subblocks(const Pattern& pattern, Axis axis, Padding padding, int largest = 64, int depth = 0);
 
 }  // namespace bsgemm::schedule

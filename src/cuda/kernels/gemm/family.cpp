@@ -36,6 +36,7 @@ DenseProduct with_row_major_output(DenseProduct dense) {
   std::swap(dense.out_rows, dense.out_cols);
   product.out = transposed(product.out);
   product.epilogue = transposed(product.epilogue);
+  product.x_scale = transposed(std::exchange(product.w_scale, transposed(product.x_scale)));
   return dense;
 }
 
@@ -46,9 +47,10 @@ schedule::DenseWork work_of(const DenseProduct& dense) {
   };
   const auto rows = static_cast<double>(dense.out_rows), cols = static_cast<double>(dense.out_cols);
   const double inputs = static_cast<double>(product.rows) * (entries(product.a) * rows + entries(product.b) * cols);
+  const int bytes = size_of(product.a.dtype), step_depth = schedule::kBoxSide * (bytes == 1 ? 2 : 1);
   return {product.batch.kept_entries(), dense.out_rows, dense.out_cols,
-          ceil_div(product.rows, schedule::kBoxSide) * product.batch.summed_entries(),
-          size_of(product.a.dtype) * (inputs + entries(product.out) * rows * cols)};
+          ceil_div(product.rows, step_depth) * product.batch.summed_entries(),
+          bytes * inputs + std::max(bytes, 2) * entries(product.out) * rows * cols};
 }
 
 }  // namespace

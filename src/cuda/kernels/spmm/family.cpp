@@ -14,7 +14,7 @@ constexpr int64_t kMostGridExtent = 65535;
 
 }  // namespace
 
-SpmmFamily::SpmmFamily(std::string_view name, Preparation& preparation, BuildSchedules build, bool transposed)
+SpmmFamily::SpmmFamily(std::string_view name, Preparation& preparation, const BuildSchedules& build, bool transposed)
     : name_(name), pattern_(preparation.layer.pattern), gpu_(preparation.gpu), transposed_(transposed) {
   for (const ProductKind product : {ProductKind::kForward, ProductKind::kBackwardInput}) {
     preparation.later.emplace_back([this, product, build, &layer = preparation.layer, &tables = preparation.tables] {
@@ -82,9 +82,10 @@ void SpmmFamily::launch(const Product& product, const Choice& choice, const Laun
                       .rows = rows,
                       .features = static_cast<int32_t>(oriented.features),
                       .transposed = transposed_,
-                      .only_rounds = is_identity(product.epilogue),
+                      .only_rounds = is_identity(product.epilogue) && !is_quantized(product),
                       .out = product.out,
-                      .epilogue = product.epilogue},
+                      .epilogue = product.epilogue,
+                      .scales = scales_of(product)},
                      launch.stream);
 }
 

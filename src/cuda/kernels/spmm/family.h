@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -12,13 +13,13 @@
 
 namespace bsgemm::cuda {
 
-/// A product's operands, with W turned so that its rows are summed over.
+/// A product's operands, with W turned so that its rows are summed over. 8-bit ones are in pairs along the sum.
 struct Oriented {
   int64_t depth, features;
-  View weights;
+  View input, weights;
   MatrixExtent weight_extent;
 
-  Oriented(const Pattern& pattern, const Product& product) : weights(product.b) {
+  Oriented(const Pattern& pattern, const Product& product) : input(product.a), weights(product.b) {
     const Geometry& geometry = pattern.geometry();
     depth = geometry.rows;
     features = geometry.cols;
@@ -31,6 +32,14 @@ struct Oriented {
       std::swap(weight_extent.rows, weight_extent.cols);
       weights = transposed(weights);
     }
+    if (is_8_bit(input.dtype)) {
+      input = as_pairs(input);
+      depth /= 2;
+    }
+    if (is_8_bit(weights.dtype)) {
+      weights = transposed(as_pairs(transposed(weights)));
+      weight_extent.rows /= 2;
+    }
   }
 };
 
@@ -41,11 +50,11 @@ class SpmmFamily : public SparseFamily {
   void launch(const Product& product, const Choice& choice, const Launch& launch) const final;
 
  protected:
-  using BuildSchedules = std::vector<schedule::SpmmSchedule> (*)(const Layer& layer, ProductKind product,
-                                                                 const schedule::GpuSpec& gpu, TableBuilder& tables);
+  using BuildSchedules = std::function<std::vector<schedule::SpmmSchedule>(
+      const Layer& layer, ProductKind product, const schedule::GpuSpec& gpu, TableBuilder& tables)>;
 
   /// If `transposed`, the rows of the kernel's fragments are features.
-  SpmmFamily(std::string_view name, Preparation& preparation, BuildSchedules build, bool transposed);
+  SpmmFamily(std::string_view name, Preparation& preparation, const BuildSchedules& build, bool transposed);
 
   /// What a kernel computes.
   struct Tiled {

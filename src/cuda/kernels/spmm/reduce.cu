@@ -1,6 +1,7 @@
 #include "cuda/kernels/spmm/reduce.h"
 #include "cuda/parts/epilogue.cuh"
 #include "cuda/parts/fragment_io.cuh"
+#include "cuda/parts/scales.cuh"
 #include "cuda/parts/split_k.cuh"
 
 namespace bsgemm::cuda {
@@ -57,14 +58,15 @@ struct SliceSum {
   __device__ static int32_t entry() { return static_cast<int32_t>(blockIdx.z); }
 
   __device__ void write(const SpmmSplits& sums, const FloatFragment& values) const {
-    const Vector<float> vector = sums.transposed ? transpose_to_vector(values) : to_vector(values);
+    Vector<float> vector = sums.transposed ? transpose_to_vector(values) : to_vector(values);
     if (part.last == 0) return;
     if (sums.only_rounds) {
       store_vector(sums.out, out_offset, part, vector);
       return;
     }
-    VectorWriter(sums.out, sums.epilogue)
-        .write([&](const View& view) { return offset_in(view, entry(), place); }, part, vector);
+    const auto offset = [&](const View& view) { return offset_in(view, entry(), place); };
+    scale_vector(sums.scales, offset, part, vector);
+    VectorWriter(sums.out, sums.epilogue).write(offset, part, vector);
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cuda/runtime/family.h"
+#include "cuda/runtime/scales.h"
 
 namespace bsgemm::cuda {
 
@@ -29,6 +30,7 @@ struct SpmmSplits {
   bool only_rounds;  ///< Whether the epilogue does nothing.
   View out;
   Epilogue epilogue;
+  Scales scales;
 };
 
 void prepare_spmm_reduce();

@@ -43,6 +43,8 @@ void BufferLayout::place(Buffer& buffer, const View& operand, int dimensions, in
   bytes_ += round_up(elements * size_of(buffer.view.dtype), 256);
 }
 
-int64_t BufferLayout::capped_product(int64_t a, int64_t b) { return a > kTooManyBytes / b ? kTooManyBytes : a * b; }
+int64_t BufferLayout::capped_product(int64_t a, int64_t b) {
+  return b != 0 && a > kTooManyBytes / b ? kTooManyBytes : a * b;
+}
 
 }  // namespace bsgemm::cuda

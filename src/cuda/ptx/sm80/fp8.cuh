@@ -1,7 +1,9 @@
-// The conversion from e4m3, which is an instruction from sm_89 on.
+// Conversions from and to fp8, which are instructions from sm_89 on.
 #pragma once
 
 #include <cstdint>
+
+#include "core/quantization.h"
 
 namespace bsgemm::cuda {
 
@@ -18,6 +20,20 @@ __device__ __forceinline__ uint32_t e4m3_pair_to_f16(uint32_t word, int half) {
   asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5C005C00));
 #endif
   return pair;
+}
+
+/// Two bytes, as encode_8_bits() gives them.
+template <DType kType>
+__device__ __forceinline__ uint32_t encode_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  uint16_t pair = 0;
+  if constexpr (kType == DType::kE4M3)
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  if constexpr (kType == DType::kE5M2)
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  if constexpr (is_fp8(kType)) return pair;
+#endif
+  return encode_8_bits(low, kType) | uint32_t{encode_8_bits(high, kType)} << 8;
 }
 
 }  // namespace bsgemm::cuda

@@ -5,6 +5,7 @@
 
 #include "cuda/parts/sm90/dense_params.h"
 #include "cuda/runtime/family.h"
+#include "cuda/runtime/scales.h"
 #include "cuda/schedule/fast_divmod.h"
 #include "cuda/schedule/split_k.h"
 
@@ -23,11 +24,18 @@ struct GemmParams {
   /// Steps run through the rows of one entry, then of the next if the batch is summed.
   schedule::FastDivmod steps_per_entry;
   schedule::SplitK steps;
-  bool bfloat;
+  DType a_type, b_type;
+  Scales scales;
+  int32_t rows, cols;  ///< Of the output. The parts of a split sum are wider.
 };
 
+inline constexpr int kNarrowestFp8Tile = 128;
+
+using GemmKernel = void (*)(GemmParams);
+GemmKernel fp8_gemm_kernel(int cols);
+
 /// Once for each device, with that device current.
-void prepare_gemm_kernels();
+void prepare_gemm_kernels(bool fp8);
 
 /// `cols` is the tile's width.
 void launch_gemm_kernel(int cols, const GemmParams& params, const Gpu& gpu, cudaStream_t stream);

@@ -2,7 +2,9 @@
 #include "cuda/kernels/spmm/decode/family.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -11,6 +13,7 @@
 
 #include "core/hint.h"
 #include "cuda/kernels/spmm/decode/params.h"
+#include "cuda/layer/staging/copy.h"
 #include "cuda/runtime/views.h"
 
 namespace bsgemm::cuda::decode {
@@ -23,6 +26,8 @@ constexpr int64_t kMostFeatures = int64_t{1} << 20;
 
 /// Where Hopper's SpMM kernel overtakes 16 x 16 subblocks.
 constexpr int kMostRowsOfSmallSubblocks = 40;
+/// Where, without that kernel, widening W into the workspace moves fewer bytes than reading it for each tile of rows.
+constexpr int kMostRowsOf8Bits = 128;
 
 /// The shares for CTAs of one size.
 struct Schedule {
@@ -36,11 +41,15 @@ struct Schedule {
 struct Direction {
   schedule::LineView view;
   int side;
-  Schedule usual, tallest;  ///< By the height of a tile.
+  Schedule whole, half;  ///< For CTAs with all of the warps that fit a multiprocessor, and with half.
+};
 
-  [[nodiscard]] const Schedule& schedule_for(int tile_rows) const {
-    return tile_rows == kTallestTile ? tallest : usual;
-  }
+/// How one call runs.
+struct Tactics {
+  const Schedule* schedule;
+  int depth;  ///< Of a subblock.
+  int32_t lead;
+  bool packs_input;
 };
 
 /// The largest subblock that is never read past the end of the depth, or of the weights' memory. 0 if there is none.
@@ -62,8 +71,22 @@ int32_t lead_for(const schedule::DecodeWork& work_list, int side) {
   return static_cast<int32_t>(std::clamp<int64_t>(subblocks / std::ssize(work_list.warps) / 5, 1, side == 16 ? 8 : 3));
 }
 
-int tile_rows_for(int64_t rows) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(rows, kShortestTile, kTallestTile))));
+int tile_rows_for(const Product& product) {
+  const int tallest = is_8_bit(product.b.dtype) ? kTallest8BitTile : kTallestTile;
+  return static_cast<int>(
+      std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(product.rows, kShortestTile, tallest))));
+}
+
+/// With its rows summed over, and in pairs along them if it has 8 bits.
+View weights_of(const Product& product) {
+  if (is_8_bit(product.b.dtype)) return transposed(as_pairs(transposed(product.b)));
+  return product.kind == ProductKind::kForward ? product.b : transposed(product.b);
+}
+
+/// Two squares at once keep the lines of 8-bit weights 64 bytes long, which halves the requests to L2.
+int subblock_depth(const Product& product, const Direction& direction) {
+  const bool fills_two = direction.side == 32 && direction.view.block_depth % 64 == 0 && direction.view.depth % 64 == 0;
+  return is_8_bit(product.b.dtype) && fills_two && product.rows <= kShortestTile ? 64 : direction.side;
 }
 
 int32_t units(int64_t elements) { return static_cast<int32_t>(elements / kUnit); }
@@ -83,7 +106,10 @@ bool can_read_in_place(const Product& product, const Pattern& pattern, int64_t d
   const bool reaches_weights = product.storage == Storage::kDense
                                    ? is_within_reach(w, 0, geometry.rows, geometry.cols)
                                    : is_within_reach(w, pattern.blocks(), geometry.block_rows, geometry.block_cols);
-  return reaches_weights && (has_aligned_rows(w, 2 * kUnit) || has_aligned_rows(transposed(w), 2 * kUnit)) &&
+  const bool reads_columns = has_aligned_rows(transposed(w), 2 * kUnit);
+  const bool reads_weights = is_8_bit(w.dtype) ? reads_columns && product.gate.data == nullptr
+                                               : reads_columns || has_aligned_rows(w, 2 * kUnit);
+  return reaches_weights && reads_weights && is_16_bit_float(product.a.dtype) &&
          is_within_reach(product.a, 0, kTallestTile, depth) && has_aligned_rows(product.a, 2 * kUnit);
 }
 
@@ -92,74 +118,127 @@ bool has_plain_output(const Product& product, int64_t features) {
          has_aligned_rows(product.out, 2 * kQuad);
 }
 
+/// What each subblock multiplies is a few bytes of many rows, and so as many requests to L2. In this copy it is
+/// contiguous. For one batch entry.
+Buffer packed_input(const Product& product, const schedule::LineView& view, int depth, std::byte* workspace) {
+  return {{.data = workspace,
+           .dtype = product.a.dtype,
+           .row_stride = depth,
+           .col_stride = 1,
+           .batch_strides = {product.rows * depth}},
+          {.ndim = 1, .shape = {view.depth / depth}}};
+}
+
+size_t packed_input_bytes(const Product& product, const schedule::LineView& view) {
+  return round_up(2 * product.rows * view.depth, 256);
+}
+
 class DecodeFamily final : public SparseFamily {
  public:
-  explicit DecodeFamily(Preparation& preparation)
+  DecodeFamily(Preparation& preparation, bool has_8_bit_weights)
       : gpu_(preparation.gpu),
+        has_8_bit_weights_(has_8_bit_weights),
         pattern_(preparation.pattern),
         hint_(preparation.layer.kernel_hint),
         forward_(prepare(schedule::forward_lines(pattern_.host()), preparation)),
-        backward_(prepare(schedule::backward_lines(pattern_.host()), preparation)) {}
+        backward_(has_8_bit_weights ? Direction{} : prepare(schedule::backward_lines(pattern_.host()), preparation)) {}
 
   [[nodiscard]] std::optional<Choice> choose(const Product& product) const override {
     if (product.kind == ProductKind::kBackwardWeights || product.rows > most_rows(product)) return std::nullopt;
+    if (is_8_bit(product.b.dtype) != has_8_bit_weights_) return std::nullopt;
     const Direction& direction = direction_of(product);
     const int64_t entries = product.batch.kept_entries();
     if (direction.side == 0 || product.batch.ndim > 1 || entries > kMostGridExtent) return std::nullopt;
     if (!can_read_in_place(product, pattern_.host(), direction.view.depth)) return std::nullopt;
-    const int tile_rows = tile_rows_for(product.rows);
-    const Schedule& chosen = direction.schedule_for(tile_rows);
+    const int tile_rows = tile_rows_for(product);
+    const Tactics tactics = tactics_for(product);
+    const Schedule& chosen = *tactics.schedule;
     const int64_t partial_sums = entries * chosen.partials * product.rows * direction.side;
     return Choice{{.family = kFamily,
-                   .workspace_bytes = static_cast<size_t>(partial_sums) * sizeof(float),
+                   .workspace_bytes = static_cast<size_t>(partial_sums) * sizeof(float) +
+                                      (tactics.packs_input ? packed_input_bytes(product, direction.view) : 0),
                    .tile_rows = tile_rows,
                    .tile_cols = direction.side,
                    .splits = chosen.most_parts,
-                   .launches = chosen.split_columns == 0 ? 1 : 2,
+                   .launches = (chosen.split_columns == 0 ? 1 : 2) + (tactics.packs_input ? 1 : 0),
                    .tensor_cores = true}};
   }
 
   void launch(const Product& product, const Choice& choice, const Launch& launch) const override {
     const bool forward = product.kind == ProductKind::kForward;
     const Direction& direction = direction_of(product);
-    const Schedule& chosen = direction.schedule_for(choice.info.tile_rows);
+    const auto [shares, depth, lead, packs_input] = tactics_for(product);
+    const Schedule& chosen = *shares;
+    View input = product.a;
+    std::byte* workspace = launch.workspace;
+    if (packs_input) {
+      const Buffer packed = packed_input(product, direction.view, depth, workspace);
+      input.batch_strides[0] = depth;
+      copy_activations(input, packed, product.rows, depth, launch.stream);
+      input = packed.view;
+      workspace += packed_input_bytes(product, direction.view);
+    }
     const DevicePattern pattern = pattern_.device(launch);
-    const View weights = forward ? product.b : transposed(product.b);
+    const View weights = weights_of(product);
+    const int weight_bytes = size_of(product.b.dtype);
     const bool k_major = weights.col_stride != 1;
     const bool dense = product.storage == Storage::kDense;
     const int32_t block_line = k_major ? direction.view.block_depth : direction.view.block_features;
     const Params params{
         .work_list = launch.table<schedule::WarpWork>(chosen.work_list),
         .entries = forward ? pattern.by_col.entries : pattern.by_row.entries,
-        .subblocks_per_block = schedule::FastDivmod(direction.view.block_depth / direction.side),
+        .subblocks_per_block = schedule::FastDivmod(direction.view.block_depth / depth),
         .rows = static_cast<int32_t>(product.rows),
         .features = static_cast<int32_t>(direction.view.features),
-        .lead = chosen.lead,
-        .whole_lines = !dense || block_line >= 64,
+        .lead = lead,
+        .whole_lines = !dense || block_line * weight_bytes >= 128,
         .bfloat = product.a.dtype == DType::kBF16,
         .dense = dense,
         .k_major = k_major,
         .plain_output = has_plain_output(product, direction.view.features),
         .block_stride = dense ? 0 : units(weights.block_stride),
-        .subblock_stride = units(weights.row_stride * direction.side),
-        .input = {product.a.data, product.a.batch_strides[0], units(product.a.row_stride)},
+        .subblock_stride = units(weights.row_stride * depth * weight_bytes / 2),
+        .input = {input.data, input.batch_strides[0], units(input.row_stride)},
         .weights = {weights.data, weights.batch_strides[0], units(k_major ? weights.col_stride : weights.row_stride)},
         .batch = product.batch,
         .out = product.out,
         .gate = product.gate,
         .splits = launch.table<schedule::SplitColumn>(chosen.splits),
-        .partial_sums = reinterpret_cast<float*>(launch.workspace),
+        .partial_sums = reinterpret_cast<float*>(workspace),
         .partials = chosen.partials,
-        .epilogue = product.epilogue};
-    launch_kernels({direction.side, choice.info.tile_rows, chosen.warps, chosen.ctas,
+        .epilogue = product.epilogue,
+        .weight_type = product.b.dtype,
+        .input_step = units(packs_input ? input.batch_strides[0] : depth),
+        .scales = scales_of(product)};
+    launch_kernels({direction.side, depth, choice.info.tile_rows, chosen.warps, chosen.ctas,
                     static_cast<unsigned>(product.batch.kept_entries()), chosen.split_columns},
                    params, launch.stream);
   }
 
  private:
+  /// A hint may set them, as `decode:WARPS/LEAD/PACKS`, with the lead in KB for each CTA.
+  [[nodiscard]] Tactics tactics_for(const Product& product) const {
+    const Direction& direction = direction_of(product);
+    std::array<int, 3> hinted{0, -1, 0};
+    std::string_view text = hinted_variant(hint_, kFamily, product.kind);
+    for (int& number : hinted) {
+      std::from_chars(text.data(), text.data() + text.size(), number);
+      text.remove_prefix(std::min(text.find('/'), text.size() - 1) + 1);
+    }
+    const auto [warps, lead_kb, packs] = hinted;
+    const bool is_half = tile_rows_for(product) == kTallestTile || warps == direction.half.warps;
+    const Schedule& chosen = is_half ? direction.half : direction.whole;
+    const int depth = subblock_depth(product, direction), bytes = direction.side * depth * size_of(product.b.dtype);
+    const int lead_bytes =
+        lead_kb < 0 ? chosen.lead * 2 * direction.side * direction.side : std::min(lead_kb, 1024) * 1024 / chosen.warps;
+    const bool may_pack = has_8_bit_weights_ && product.batch.ndim == 0 && product.rows <= kMostRowsOf8Bits;
+    return {&chosen, depth, ceil_div(lead_bytes, bytes), may_pack && packs != 0};
+  }
+
   /// It takes more than one tile of rows only if it is asked for by name.
   [[nodiscard]] int64_t most_rows(const Product& product) const {
-    if (find_hint(hint_, kFamily, product.kind)) return kMostGridExtent * kTallestTile;
+    if (find_hint(hint_, kFamily, product.kind)) return kMostGridExtent * tile_rows_for(product);
+    if (has_8_bit_weights_) return gpu_.runs_sm90a ? kTallest8BitTile : kMostRowsOf8Bits;
     const bool has_spmm = gpu_.runs_sm90a && product.storage == Storage::kPacked && product.gate.data == nullptr;
     return has_spmm && direction_of(product).side == 16 ? kMostRowsOfSmallSubblocks : kTallestTile;
   }
@@ -168,9 +247,10 @@ class DecodeFamily final : public SparseFamily {
   Direction prepare(const schedule::LineView& view, Preparation& preparation) const {
     Direction direction{view, view.features > kMostFeatures ? 0 : subblock_side(view, preparation.layer.storage)};
     if (direction.side == 0) return direction;
-    prepare_kernels(direction.side);
-    direction.usual = build_schedule(direction, most_warps(kShortestTile), preparation.tables);
-    direction.tallest = build_schedule(direction, most_warps(kTallestTile), preparation.tables);
+    prepare_kernels(direction.side, has_8_bit_weights_);
+    if (has_8_bit_weights_) load_copy_kernel();
+    direction.whole = build_schedule(direction, most_warps(kShortestTile), preparation.tables);
+    direction.half = build_schedule(direction, most_warps(kTallestTile), preparation.tables);
     return direction;
   }
 
@@ -194,20 +274,25 @@ class DecodeFamily final : public SparseFamily {
   }
 
   const Gpu& gpu_;
+  bool has_8_bit_weights_;
   PatternTables pattern_;
   std::string_view hint_;
   Direction forward_, backward_;
 };
 
-}  // namespace
-
-std::unique_ptr<SparseFamily> make_decode(Preparation& preparation) {
+std::unique_ptr<SparseFamily> make_family(Preparation& preparation, bool has_8_bit_weights) {
   const Layer& layer = preparation.layer;
   if (!is_16_bit_float(layer.dtype) || layer.pattern.blocks() == 0 ||
       !sides_are_multiples_of(layer.pattern.geometry(), 16)) {
     return nullptr;
   }
-  return std::make_unique<DecodeFamily>(preparation);
+  return std::make_unique<DecodeFamily>(preparation, has_8_bit_weights);
 }
+
+}  // namespace
+
+std::unique_ptr<SparseFamily> make_decode(Preparation& preparation) { return make_family(preparation, false); }
+
+std::unique_ptr<SparseFamily> make_widening_decode(Preparation& preparation) { return make_family(preparation, true); }
 
 }  // namespace bsgemm::cuda::decode

@@ -16,4 +16,7 @@ namespace bsgemm::cuda::decode {
 /// - The summed dimension is a multiple of 16, and in dense storage so is the other.
 std::unique_ptr<SparseFamily> make_decode(Preparation& preparation);
 
+/// The same family for 8-bit weights that are contiguous along the sum: forward only, and with no gate.
+std::unique_ptr<SparseFamily> make_widening_decode(Preparation& preparation);
+
 }  // namespace bsgemm::cuda::decode

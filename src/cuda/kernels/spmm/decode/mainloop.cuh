@@ -11,27 +11,32 @@
 namespace bsgemm::cuda::decode {
 
 /// As many as the registers hold.
-BSGEMM_PORTABLE constexpr int subblocks_per_step(int side, int tile_rows) {
-  if (side == 16) return tile_rows == 32 ? 6 : 8;
+template <typename Weights>
+BSGEMM_PORTABLE constexpr int subblocks_per_step(int tile_rows) {
+  if (Weights::kHas8Bits && Weights::kSide == 16) return tile_rows == 16 ? 12 : 8;
+  if (Weights::kHas8Bits) return tile_rows == 16 && Weights::kDepth == 32 ? 4 : 2;
+  if (Weights::kSide == 16) return tile_rows == 32 ? 6 : 8;
   return tile_rows == kTallestTile ? 3 : 2;
 }
 
 /// The lanes look up the share's next 32 subblocks side by side, one each. Past its end they repeat the last subblock,
 /// since the compiler makes conditional loads wait for each other.
-template <int kSide, int kRows>
+template <typename Weights, int kRows>
 class Mainloop {
  public:
+  using Sums = ColumnSums<Weights, kRows>;
+
   /// Reads plan tables only.
   __device__ Mainloop(const Params& params, const schedule::WarpWork& work, int entry, int first_row)
       : params_(params),
         first_entry_(work.first_entry),
-        subblock_(warp_uniform(work.first_subblock)),
-        end_(warp_uniform(work.end_subblock)),
+        subblock_(warp_uniform(work.first_subblock / kSquares)),
+        end_(warp_uniform(work.end_subblock / kSquares)),
         last_row_(params.rows - 1 - first_row),
         next_(look_up(subblock_)),
         weights_(params.weights.data, first_weight(params, work, entry)),
         input_(params.input.data, entry * params.input.batch_stride + int64_t{first_row} * params.input.pitch * kUnit +
-                                      quarter_start<kSide>()) {}
+                                      quarter_start<kDepth>()) {}
 
   /// It may run before the prior grid ends: it reads no values, and L2 is where that grid's writes land.
   __device__ void prefetch_lead() const {
@@ -39,17 +44,20 @@ class Mainloop {
     const int end = min(params_.lead, min(32, end_ - subblock_));
 #pragma unroll 2
     for (int lane = 0; lane < end; lane++) {
-      WeightSubblock<kSide>::prefetch(weights_, shuffle(offsets.weights, lane), params_.weights.pitch);
+      Weights::prefetch(weights_, shuffle(offsets.weights, lane), params_.weights.pitch);
     }
   }
 
-  __device__ void add_all(ColumnSums<kSide, kRows>& sums) {
+  __device__ void add_all(Sums& sums) {
 #pragma unroll 1
     for (; subblock_ < end_; subblock_ += kSubblocks) add_step(sums);
   }
 
  private:
-  static constexpr int kSubblocks = subblocks_per_step(kSide, kRows);
+  static constexpr int kDepth = Weights::kDepth, kSubblocks = subblocks_per_step<Weights>(kRows);
+  static constexpr int kSquares = kDepth / Weights::kSide;  ///< In a subblock. The work list counts squares.
+
+  using Input = InputSubblock<kDepth, kRows>;
 
   /// In units.
   struct SubblockOffsets {
@@ -60,7 +68,7 @@ class Mainloop {
     const int64_t feature = params.dense ? work.feature : work.feature_in_block;
     const int64_t pitch = int64_t{params.weights.pitch} * kUnit;
     return entry * params.weights.batch_stride + (params.k_major ? feature * pitch : feature) +
-           quarter_line<kSide>(0) * pitch + quarter_start<kSide>();
+           Weights::line(0) * pitch + Weights::start();
   }
 
   [[nodiscard]] __device__ uint32_t own_subblock(int first) const { return min(first + lane_index(), end_ - 1); }
@@ -76,15 +84,15 @@ class Mainloop {
     const auto in_block = static_cast<int32_t>(params_.subblocks_per_block.remainder(own_subblock(subblock_)));
     const int32_t in_matrix = next_.cross * static_cast<int32_t>(params_.subblocks_per_block.value()) + in_block;
     return {next_.block * params_.block_stride + (params_.dense ? in_matrix : in_block) * params_.subblock_stride,
-            in_matrix * (kSide / kUnit)};
+            in_matrix * (Weights::kHas8Bits ? params_.input_step : kDepth / kUnit)};
   }
 
-  __device__ void add_step(ColumnSums<kSide, kRows>& sums) {
+  __device__ void add_step(Sums& sums) {
     const SubblockOffsets offsets = locate();
     const int32_t block = next_.block;
     next_ = look_up(subblock_ + kSubblocks);
-    WeightSubblock<kSide> weights[kSubblocks];
-    InputSubblock<kSide, kRows> inputs[kSubblocks];
+    Weights weights[kSubblocks];
+    Input inputs[kSubblocks];
     static_switch(params_.whole_lines, [&](auto whole_lines) {
       constexpr Reuse kReuse = whole_lines ? Reuse::kOnceWithNeighbours : Reuse::kOnce;
 #pragma unroll
@@ -94,17 +102,52 @@ class Mainloop {
 #pragma unroll
     for (int i = 0; i < kSubblocks; i++)
       inputs[i].load(input_, shuffle(offsets.input, i), params_.input.pitch, last_row_);
-    const auto gate = load_gate<float>(params_.gate, block);
+    if constexpr (Weights::kHas8Bits) {
+      multiply_8_bits(weights, inputs, sums);
+    } else {
+      multiply_16_bits(weights, inputs, load_gate<float>(params_.gate, block), sums);
+    }
+  }
 
-    const auto multiply = [&](auto half, auto k_major, auto gated) {
+  /// Calls `body(i)` for those of a step's subblocks that are in the share.
+  template <typename Body>
+  __device__ __forceinline__ void for_each_subblock(Body body) const {
 #pragma unroll
-      for (int i = 0; i < kSubblocks; i++) {
-        if (i > 0 && subblock_ + i >= end_) break;
-        if constexpr (!k_major) weights[i].transpose();
-        sums.template add_product<decltype(half), gated>(weights[i], inputs[i], gated ? shuffle(gate, i) : 1);
-      }
+    for (int i = 0; i < kSubblocks; i++) {
+      if (i > 0 && subblock_ + i >= end_) break;
+      body(i);
+    }
+  }
+
+  /// Each lane has the gate of the subblock that it looked up.
+  __device__ __forceinline__ void multiply_16_bits(Weights* weights, const Input* inputs, float gates,
+                                                   Sums& sums) const {
+    const auto multiply = [&](auto half, auto k_major, auto gated) BSGEMM_INLINED {
+      using Half = decltype(half);
+      for_each_subblock([&](int i) BSGEMM_INLINED {
+        if constexpr (!decltype(k_major)::value) weights[i].transpose();
+        const float gate = gated ? shuffle(gates, i) : 1;
+        const auto get_fragment = [&](int across, int down, HalfFragment& fragment) BSGEMM_INLINED {
+          weights[i].template get_fragment<Half, decltype(gated)::value>(across, down, gate, fragment);
+        };
+        sums.template add_product<Half>(get_fragment, inputs[i]);
+      });
     };
     static_switch(params_.bfloat, params_.k_major, params_.gate.data != nullptr, multiply);
+  }
+
+  __device__ __forceinline__ void multiply_8_bits(const Weights* weights, const Input* inputs, Sums& sums) const {
+    switch_half_type(params_.bfloat ? DType::kBF16 : DType::kF16, [&](auto half) BSGEMM_INLINED {
+      using Half = decltype(half);
+      switch_8_bit_type(params_.weight_type, [&](auto type) BSGEMM_INLINED {
+        for_each_subblock([&](int i) BSGEMM_INLINED {
+          const auto get_fragment = [&](int across, int down, HalfFragment& fragment) BSGEMM_INLINED {
+            weights[i].template get_fragment<Half, decltype(type)::value>(across, down, fragment);
+          };
+          sums.template add_product<Half>(get_fragment, inputs[i]);
+        });
+      });
+    });
   }
 
   const Params& params_;

@@ -5,15 +5,16 @@
 
 #include "cuda/kernels/spmm/schedule/decode.h"
 #include "cuda/runtime/family.h"
+#include "cuda/runtime/scales.h"
 #include "cuda/schedule/fast_divmod.h"
 
 namespace bsgemm::cuda::decode {
 
-inline constexpr int kShortestTile = 16, kTallestTile = 64;
+inline constexpr int kShortestTile = 16, kTallestTile = 64, kTallest8BitTile = 32;
 /// How many neighbouring outputs a thread finishes at once.
 inline constexpr int kQuad = 4;
 
-/// Offsets in the inputs count units of this many elements, and fit 32 bits.
+/// Offsets in the inputs count units of this many 16-bit elements, or pairs of 8-bit ones, and fit 32 bits.
 inline constexpr int kUnit = 8;
 
 /// The tallest tile needs twice the registers.
@@ -22,6 +23,7 @@ BSGEMM_PORTABLE constexpr int most_warps(int tile_rows) { return tile_rows == kT
 /// Which kernel runs, and on how many threads.
 struct KernelShape {
   int side;       ///< Of a subblock: 16 or 32.
+  int depth;      ///< The same, or 64 for 8-bit weights with a side of 32 and the shortest tile.
   int tile_rows;  ///< 16, 32 or 64.
   int warps;
   unsigned ctas, entries, split_columns;
@@ -51,9 +53,21 @@ struct Params {
   float* partial_sums;  ///< [entries, partials, rows, side].
   int32_t partials;
   Epilogue epilogue;
+
+  /// For 8-bit weights.
+  DType weight_type;
+  int32_t input_step;  ///< In units, from what one subblock multiplies to what the next does.
+  Scales scales;
 };
 
-void prepare_kernels(int side);
+struct Instance {
+  void (*kernel)(Params);
+  int warp_bytes;  ///< Of shared memory.
+};
+
+Instance instance_for_8_bits(int side, int depth, int tile_rows);
+
+void prepare_kernels(int side, bool has_8_bit_weights);
 void launch_kernels(const KernelShape& shape, const Params& params, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda::decode

@@ -9,6 +9,7 @@
 #include "cuda/kernels/spmm/decode/params.h"
 #include "cuda/parts/fragment.cuh"
 #include "cuda/parts/static_switch.cuh"
+#include "cuda/parts/widen.cuh"
 #include "cuda/ptx/sm80/memory.cuh"
 
 namespace bsgemm::cuda::decode {
@@ -36,33 +37,41 @@ __device__ __forceinline__ int quarter_start() {
   return lane_index() % 4 * (kSide / 4);
 }
 
-/// The line of a subblock that this lane's quarter `i` is from. Lines are dealt out in the order that the elements of a
-/// line are, so that a transposed subblock has the same layout.
-template <int kSide>
-__device__ __forceinline__ int quarter_line(int i) {
-  return lane_index() / 8 * (kSide / 4) + 2 * i + lane_index() / 4 % 2;
-}
-
-template <int kSide>
-struct WeightSubblock {
+/// A lane's quarters of a subblock's kSide lines, which are kLength 16-bit elements long, and kStep apart.
+template <int kSide, int kLength, int kStep>
+struct LaneLines {
   static constexpr int kQuarters = kSide / 8;
 
-  Quarter<kSide> quarters[kQuarters];
+  Quarter<kLength> quarters[kQuarters];
+
+  __device__ static int start() { return quarter_start<kLength>(); }
 
   /// `origin` is this lane's first quarter in a subblock at offset 0.
   template <Reuse kReuse>
   __device__ void load(const Origin& origin, int32_t offset, int32_t pitch) {
 #pragma unroll
-    for (int i = 0; i < kQuarters; i++) load_global<kReuse>(quarters[i], origin.at(offset + 2 * i * pitch));
+    for (int i = 0; i < kQuarters; i++) load_global<kReuse>(quarters[i], origin.at(offset + kStep * i * pitch));
   }
 
   /// Asks L2 for the same subblock, with a lane for each 32 bytes.
   __device__ static void prefetch(const Origin& origin, int32_t offset, int32_t pitch) {
 #pragma unroll
     for (int i = 0; i < kQuarters; i += 2) {
-      prefetch_to_l2(origin.at(offset + 2 * (i + lane_index() % 2) * pitch));
+      prefetch_to_l2(origin.at(offset + kStep * (i + lane_index() % 2) * pitch));
     }
   }
+};
+
+/// 16-bit weights, whose lines run either way.
+template <int kSubblockSide>
+struct WeightSubblock : LaneLines<kSubblockSide, kSubblockSide, 2> {
+  static constexpr int kSide = kSubblockSide, kDepth = kSide, kQuarters = kSide / 8;
+  static constexpr bool kHas8Bits = false;
+  using LaneLines<kSide, kSide, 2>::quarters;
+
+  /// The line that this lane's quarter `i` is from. Lines are dealt out in the order that the elements of a line are,
+  /// so that a transposed subblock has the same layout.
+  __device__ static int line(int i) { return lane_index() / 8 * (kSide / 4) + 2 * i + lane_index() / 4 % 2; }
 
   __device__ void transpose() {
     const WeightSubblock before = *this;
@@ -88,42 +97,66 @@ struct WeightSubblock {
   }
 };
 
+/// 8-bit weights, whose lines are features. They are addressed as_pairs().
+template <int kSubblockSide, int kSubblockDepth>
+struct ByteSubblock : LaneLines<kSubblockSide, kSubblockDepth / 2, 8> {
+  static constexpr int kSide = kSubblockSide, kDepth = kSubblockDepth;
+  static constexpr bool kHas8Bits = true;
+
+  __device__ static int line(int i) { return 8 * i + lane_index() / 4; }
+
+  template <typename Half, DType kType>
+  __device__ void get_fragment(int across, int down, HalfFragment& fragment) const {
+#pragma unroll
+    for (int i = 0; i < 4; i++) fragment[i] = widen_pair<Half, kType>(this->quarters[2 * across + i % 2][down], i / 2);
+  }
+};
+
 /// kRows rows of activations, as deep as a subblock. Lane l has a quarter of every eighth row from l / 4 on.
-template <int kSide, int kRows>
+template <int kDepth, int kRows>
 struct InputSubblock {
-  Quarter<kSide> quarters[kRows / 8];
+  static constexpr int kLoads = kDepth > 32 ? kDepth / 32 : 1, kWords = kDepth / 8 / kLoads;
+
+  uint32_t quarters[kRows / 8][kLoads][kWords];
+
+  [[nodiscard]] __device__ uint32_t pair(int quarter, int index) const {
+    return quarters[quarter][index / kWords][index % kWords];
+  }
 
   /// `origin` is this lane's quarter of the first row. Rows past `last_row` repeat it.
   __device__ void load(const Origin& origin, int32_t offset, int32_t pitch, int last_row) {
 #pragma unroll
     for (int i = 0; i < kRows / 8; i++) {
-      load_global<Reuse::kOften>(quarters[i], origin.at(offset + min(8 * i + lane_index() / 4, last_row) * pitch));
+      const uint64_t first = origin.at(offset + min(8 * i + lane_index() / 4, last_row) * pitch);
+#pragma unroll
+      for (int j = 0; j < kLoads; j++) load_global<Reuse::kOften>(quarters[i][j], first + 16 * j);
     }
   }
 };
 
 /// A warp's sums for one column. The features are its fragments' rows.
-template <int kSide, int kRows>
+template <typename Weights, int kRows>
 struct ColumnSums {
+  static constexpr int kSide = Weights::kSide;
   /// In floats, from row to row in shared memory.
   static constexpr int kPitch = kSide + 4;
   static constexpr int kAcross = kSide / kFragmentSide, kRowFragments = kRows / kFragmentSide;
 
-  FloatFragment fragments[kAcross][kRowFragments] = {};
+  float fragments[kAcross][8 * kRowFragments] = {};
 
-  template <typename Half, bool kGated>
-  __device__ void add_product(const WeightSubblock<kSide>& weights, const InputSubblock<kSide, kRows>& input,
-                              float gate) {
+  /// `get_fragment(across, down, fragment)` gives the weights.
+  template <typename Half, typename GetFragment>
+  __device__ void add_product(GetFragment get_fragment, const InputSubblock<Weights::kDepth, kRows>& input) {
 #pragma unroll
-    for (int n = 0; n < kAcross * kAcross; n++) {
+    for (int n = 0; n < kAcross * Weights::kDepth / kFragmentSide; n++) {
       const int across = n % kAcross, down = n / kAcross;
       HalfFragment left, right;
-      weights.template get_fragment<Half, kGated>(across, down, gate, left);
+      get_fragment(across, down, left);
 #pragma unroll
       for (int row = 0; row < kRowFragments; row++) {
 #pragma unroll
-        for (int i = 0; i < 4; i++) right[i] = input.quarters[2 * row + i / 2][2 * down + i % 2];
-        mma_16x16<Half>(fragments[across][row], left, right);
+        for (int i = 0; i < 4; i++) right[i] = input.pair(2 * row + i / 2, 2 * down + i % 2);
+        mma_16x16<Half>(fragments[across] + 8 * row, left, right);
       }
     }
   }
@@ -135,8 +168,8 @@ struct ColumnSums {
       const int across = n % kAcross, row = n / kAcross;
 #pragma unroll
       for (int i = 0; i < 8; i++) {
-        const int feature = quarter_line<kSide>(2 * across + i / 2 % 2);
-        to[(row * kFragmentSide + fragment_col(i)) * kPitch + feature] = fragments[across][row][i];
+        const int feature = Weights::line(2 * across + i / 2 % 2);
+        to[(row * kFragmentSide + fragment_col(i)) * kPitch + feature] = fragments[across][8 * row + i];
       }
     }
   }

@@ -54,9 +54,13 @@ class StepWriter {
         strips_(strips),
         col_tiles_(col_tiles),
         shape_(col_tiles.cost.shape),
-        slices_per_subblock_(grid.side / kSliceWidth),
-        subblock_bytes_(2 * grid.side * grid.side),
-        uses_(ceil_div(grid.crosses, kChunkWidth / grid.side)),
+        format_(strips.format),
+        slices_per_subblock_(format_.slices()),
+        subblock_bytes_(format_.room()),
+        lists_per_column_(format_.lists_per_column()),
+        lists_per_strip_(format_.lists_per_strip()),
+        subblocks_at_(format_.subblocks_at(shape_.strips)),
+        uses_(ceil_div(grid.crosses, format_.subblocks_per_chunk())),
         touched_(uses_.size() + 1) {}
 
   SpmmTables write() && {
@@ -65,8 +69,7 @@ class StepWriter {
     const size_t subblocks = grid_.lines.entries.size();
     const size_t most_steps =
         std::min(subblocks * shape_.ranks, col_tiles_.strips.count() * uses_.size()) + col_tiles_.strips.count();
-    const size_t most_words =
-        most_steps * (subblocks_at(grid_.side, shape_.strips) + 1) + 2 * subblocks + kMostStepWords;
+    const size_t most_words = most_steps * (subblocks_at_ + 1) + 2 * subblocks + kMostStepWords;
     tables_.words.reserve(std::min(most_words, kMostReserved));
     for (int32_t col_tile = 0; col_tile < col_tiles_.cost.col_tiles(); col_tile++) {
       const std::span<const int32_t> chunks = survey(col_tile);
@@ -122,10 +125,10 @@ class StepWriter {
     load.chunks += chunks;
     load.subblocks += use.subblocks[rank];
     load.mma_ops += count_by_byte(use.depths[rank]);
-    const uint32_t most_mma_ops = kListMmaOps * lists_per_column(grid_.side);
+    const uint32_t most_mma_ops = kListMmaOps * lists_per_column_;
     const bool too_many_mma_ops = ((load.mma_ops + (0x7F - most_mma_ops) * 0x01010101) & 0x80808080) != 0;
     return load.bytes <= shape_.step_bytes(load.chunks) && load.chunks <= kStepChunks &&
-           load.subblocks <= most_step_subblocks(grid_.side) && !too_many_mma_ops;
+           load.subblocks <= format_.most_step_subblocks() && !too_many_mma_ops;
   }
 
   /// Starts a new step whenever a chunk and its subblocks would overflow either CTA's.
@@ -150,9 +153,9 @@ class StepWriter {
     place_chunks(chunks, rank);
     for (const OpenStep& step : open_) list_mma_ops(step);
     for_each_column(cta_tile, [&](int strip, int column, int32_t line) {
-      for (int i = 0; i < slices_per_subblock_; i++) {
-        head.features[strip * kSlicesPerStrip + column * slices_per_subblock_ + i] =
-            line * grid_.side + i * kSliceWidth;
+      for (int feature = 0; feature < grid_.side; feature += kSliceWidth) {
+        head.features[(strip * kStripWidth + column * grid_.side + feature) / kSliceWidth] =
+            line * grid_.side + feature;
       }
       for (const LineEntry& subblock : grid_.lines[line]) place_subblock(strip, column, line, subblock);
     });
@@ -167,11 +170,10 @@ class StepWriter {
       tables_.steps.push_back(
           {static_cast<uint32_t>(words / 2), KStep::make_sizes(bytes, load[rank].chunks, load[rank].subblocks)});
       open_.push_back({words});
-      words +=
-          round_up(subblocks_at(grid_.side, shape_.strips) + load[rank].subblocks * words_per_subblock(grid_.side), 2);
+      words += round_up(subblocks_at_ + load[rank].subblocks * format_.words(), 2);
     }
     tables_.steps.push_back({static_cast<uint32_t>(words / 2), KStep::make_sizes(shape_.result_bytes(), 0, 0)});
-    tables_.words.resize(words + subblocks_at(grid_.side, shape_.strips));
+    tables_.words.resize(words + subblocks_at_);
   }
 
   /// Chunks that both CTAs need take the last places, since a multicast writes to the same place in each. The two take
@@ -195,13 +197,13 @@ class StepWriter {
   }
 
   [[nodiscard]] uint32_t* lists_of(const OpenStep& step, int strip, int column) {
-    const int list = strip * lists_per_strip(grid_.side) + column * lists_per_column(grid_.side);
+    const int list = strip * lists_per_strip_ + column * lists_per_column_;
     return &tables_.words[step.first_word + kListsAt + static_cast<size_t>(list) * kListWords];
   }
 
   /// Gives every column its strip's MMA ops, with no subblock yet.
   void list_mma_ops(const OpenStep& step) {
-    const int words = lists_per_column(grid_.side) * kListWords;
+    const int words = lists_per_column_ * kListWords;
     for (int strip = 0; strip < shape_.strips; strip++) {
       uint32_t* first = lists_of(step, strip, 0);
       int index = 0;
@@ -210,7 +212,7 @@ class StepWriter {
         left &= left - 1;
         first[index / 2] |= (position | mma_op::kMade | (left != 0 ? mma_op::kFollowed : 0)) << index % 2 * 16;
       }
-      for (int word = words; word < lists_per_strip(grid_.side) * kListWords; word++) first[word] = first[word - words];
+      for (int word = words; word < lists_per_strip_ * kListWords; word++) first[word] = first[word - words];
     }
   }
 
@@ -221,12 +223,12 @@ class StepWriter {
     const uint32_t index = kBitCounts[step.depths_used[strip] & (bit - 1)];
     const uint32_t offset = step.subblocks * subblock_bytes_;
     lists_of(step, strip, column)[index / 2] |= (mma_op::kPresent | offset / 16) << index % 2 * 16;
-    const size_t word = subblocks_at(grid_.side, shape_.strips) + step.subblocks++ * words_per_subblock(grid_.side);
+    const size_t word = subblocks_at_ + step.subblocks++ * format_.words();
     describe_subblock(line, subblock, &tables_.words[step.first_word + word]);
   }
 
   void describe_subblock(int32_t line, const LineEntry& subblock, uint32_t* words) const {
-    if (words_per_subblock(grid_.side) == 2) {
+    if (format_.words() == 2) {
       words[0] = subblock.block;
       words[1] = subblock.cross | static_cast<uint32_t>(line) << 16;
       return;
@@ -235,9 +237,10 @@ class StepWriter {
     if (geometry_.block_rows > grid_.side || geometry_.block_cols > grid_.side) {
       const int32_t row = (axis_ == Axis::kColumns ? subblock.cross : line) * grid_.side;
       const int32_t col = (axis_ == Axis::kColumns ? line : subblock.cross) * grid_.side;
-      offset += row % geometry_.block_rows * geometry_.block_cols + col % geometry_.block_cols;
+      const int32_t down = row % geometry_.block_rows, across = col % geometry_.block_cols;
+      offset += format_.weight_bytes == 2 ? down * geometry_.block_cols + across : across * geometry_.block_rows + down;
     }
-    words[0] = static_cast<uint32_t>(offset / 8);
+    words[0] = static_cast<uint32_t>(offset * format_.weight_bytes / 16);
   }
 
   const Geometry& geometry_;
@@ -246,7 +249,8 @@ class StepWriter {
   const Strips& strips_;
   const ColTiles& col_tiles_;
   SpmmShape shape_;
-  int slices_per_subblock_, subblock_bytes_;
+  SubblockFormat format_;
+  int slices_per_subblock_, subblock_bytes_, lists_per_column_, lists_per_strip_, subblocks_at_;
   SpmmTables tables_;
   std::vector<ColTileLoad> loads_;  ///< For each step of the column tile in hand.
   std::vector<OpenStep> open_;
@@ -260,7 +264,7 @@ bool fits_spmm_tables(const Pattern& pattern) {
   const Geometry& geometry = pattern.geometry();
   const int side = subblock_side(geometry);
   const int64_t elements = int64_t{pattern.blocks()} * geometry.block_rows * geometry.block_cols;
-  const int64_t longest = words_per_subblock(side) == 2 ? int64_t{side} << 16 : int64_t{1} << 30;
+  const int64_t longest = SubblockFormat{side}.words() == 2 ? int64_t{side} << 16 : int64_t{1} << 30;
   return elements < int64_t{1} << 33 && std::max(geometry.rows, geometry.cols) <= longest;
 }
 

@@ -13,18 +13,18 @@ struct Arrangement {
 };
 
 /// The part of a tile's time that depends on the arrangement, over all strips.
-double clocks_of(const Arrangement& arrangement, const Footprints& depths, int side) {
+double clocks_of(const Arrangement& arrangement, const Footprints& depths, const SubblockFormat& format) {
   constexpr double kExtraBoxClocks = 100;  // Storing a strip in one more box, with shorter lines.
   const int extra_boxes = kStripWidth / arrangement.box_width - 1;
   const Footprints depths_used = unite_groups(depths, arrangement.columns);
   double clocks = 0;
   for (int32_t strip = 0; strip < depths_used.items(); strip++) {
-    clocks += depths_used.size(strip) * mma_op_clocks(side) + extra_boxes * kExtraBoxClocks;
+    clocks += depths_used.size(strip) * mma_op_clocks(format) + extra_boxes * kExtraBoxClocks;
   }
   return clocks;
 }
 
-Arrangement arrange_columns(const SubblockGrid& grid) {
+Arrangement arrange_columns(const SubblockGrid& grid, const SubblockFormat& format) {
   const int32_t lines = grid.lines.count();
   Arrangement best{group_in_order(lines, kStripWidth / grid.side), kStripWidth};
   if (grid.side == kStripWidth) return best;
@@ -39,19 +39,23 @@ Arrangement arrange_columns(const SubblockGrid& grid) {
     for (const int32_t box : strips.members) {
       for (int i = 0; i < boxes.size; i++) similar.columns.members.push_back(box < 0 ? -1 : boxes[box][i]);
     }
-    if (clocks_of(similar, depths, grid.side) < clocks_of(best, depths, grid.side)) best = std::move(similar);
+    if (clocks_of(similar, depths, format) < clocks_of(best, depths, format)) best = std::move(similar);
   }
   return best;
 }
 
 }  // namespace
 
-Strips form_strips(const SubblockGrid& grid) {
-  const int subblocks_per_chunk = kChunkWidth / grid.side;
-  auto [columns, box_width] = arrange_columns(grid);
+Strips form_strips(const SubblockGrid& grid, const SubblockFormat& format) {
+  const int subblocks_per_chunk = format.subblocks_per_chunk();
+  auto [columns, box_width] = arrange_columns(grid, format);
   const int32_t count = columns.count();
-  Strips strips{std::move(columns), box_width, Footprints(count, ceil_div(grid.crosses, subblocks_per_chunk)),
-                std::vector<int>(count), std::vector<int>(count)};
+  Strips strips{format,
+                std::move(columns),
+                box_width,
+                Footprints(count, ceil_div(grid.crosses, subblocks_per_chunk)),
+                std::vector<int>(count),
+                std::vector<int>(count)};
   const int shift = std::countr_zero(static_cast<unsigned>(subblocks_per_chunk));
   std::vector<int32_t> last_strip(grid.crosses, -1);
   for (int32_t strip = 0; strip < count; strip++) {

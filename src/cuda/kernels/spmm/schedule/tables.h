@@ -3,7 +3,8 @@
 // A *strip* is 64 output features: any four 16-wide columns, two 32-wide columns or one 64-wide column. One warpgroup
 // computes a strip for 128 rows. A *CTA tile* is the strips of one CTA, and a *column tile* the CTA tiles of one
 // cluster. The main loop walks the summed dimension in k-steps, each of which takes as much of a ring of shared memory
-// as it needs: first subblocks of W, then the *chunks* that they meet, 64 features of the activations each.
+// as it needs: first subblocks of W, then the *chunks* that they meet, 64 features of the activations each. In
+// fp8, a chunk and a slice of it are twice as deep, and so have as many bytes.
 #pragma once
 
 #include <cstdint>
@@ -32,14 +33,6 @@ inline constexpr int kStepChunks = 3;
 /// some time, but between those steps the ring has more room for loads. Splits need none.
 enum class ResultRoom : int32_t { kAfterRing, kOwnStep, kNone };
 
-/// The most subblocks in a step: a producer lane describes two of 16 x 16, or copies one larger.
-BSGEMM_PORTABLE constexpr int most_step_subblocks(int side) { return side == 16 ? 64 : 24; }
-
-/// A 16 x 16 subblock is its offset in contiguous packed weights, in units of 8 elements. A larger subblock is its
-/// block, then a word with its place along the summed dimension in the low half and along the output in the high half,
-/// in subblocks.
-BSGEMM_PORTABLE constexpr int words_per_subblock(int side) { return side == 16 ? 1 : 2; }
-
 /// A column's part in one multiply of its strip, in 16 bits. A strip has an *MMA op* for each depth at which any of its
 /// columns has a subblock, and the others multiply by zeros there.
 namespace mma_op {
@@ -54,8 +47,6 @@ inline constexpr uint32_t kFollowed = 0x8000;  ///< The step has another MMA op 
 /// MMA ops travel in *lists* of four, two to a word.
 inline constexpr int kListMmaOps = 4;
 inline constexpr int kListWords = kListMmaOps / 2;
-BSGEMM_PORTABLE constexpr int lists_per_column(int side) { return side == 16 ? 2 : 1; }
-BSGEMM_PORTABLE constexpr int lists_per_strip(int side) { return kStripWidth / side * lists_per_column(side); }
 
 /// How a step gets one of its chunks.
 struct ChunkLoad {
@@ -70,11 +61,40 @@ struct ChunkLoad {
 
 /// A step's *words* are its ChunkLoads, from kListsAt its columns' lists, and from subblocks_at() its subblocks.
 inline constexpr int kListsAt = 4;
-BSGEMM_PORTABLE constexpr int subblocks_at(int side, int strips) {
-  return kListsAt + strips * lists_per_strip(side) * kListWords;
-}
+
+/// What a kernel multiplies: subblocks of W with `side` output features, and the sizes of both operands' elements.
+struct SubblockFormat {
+  int side = 0, depth = side;
+  int weight_bytes = 2, input_bytes = 2;
+
+  /// Along the sum.
+  [[nodiscard]] constexpr int line_bytes() const { return depth * weight_bytes; }
+  [[nodiscard]] constexpr int slices() const { return depth * input_bytes / (2 * kSliceWidth); }
+  [[nodiscard]] constexpr int subblocks_per_chunk() const { return kSlicesPerChunk / slices(); }
+  [[nodiscard]] constexpr int bytes() const { return side * line_bytes(); }
+  /// In the ring, where an MMA op can address only multiples of 512 bytes.
+  [[nodiscard]] constexpr int room() const { return round_up(bytes(), 512); }
+
+  /// A producer lane describes two of 16 x 16, or copies one larger. Eight lanes copy chunks instead, if that leaves
+  /// enough for all of the subblocks that one chunk can meet.
+  [[nodiscard]] constexpr int most_step_subblocks() const {
+    if (side == 16) return 64;
+    return slices() == 1 ? 32 : 24;
+  }
+  /// A 16 x 16 subblock is its offset in contiguous packed weights, in units of 16 bytes; their blocks are row-major,
+  /// or column-major in 8 bits. A larger subblock is its block, then a word with its place along the summed dimension
+  /// in the low half and along the output in the high half, in subblocks.
+  [[nodiscard]] constexpr int words() const { return side == 16 ? 1 : 2; }
+  [[nodiscard]] constexpr int lists_per_column() const { return slices() == 1 ? 2 : 1; }
+  [[nodiscard]] constexpr int lists_per_strip() const { return kStripWidth / side * lists_per_column(); }
+  [[nodiscard]] constexpr int subblocks_at(int strips) const {
+    return kListsAt + strips * lists_per_strip() * kListWords;
+  }
+};
+
 /// Producer lanes read this far from a step's first word, whatever it holds.
-inline constexpr int kMostStepWords = subblocks_at(16, kSpmmWarpgroups) + most_step_subblocks(16);
+inline constexpr int kMostStepWords =
+    SubblockFormat{16}.subblocks_at(kSpmmWarpgroups) + SubblockFormat{16}.most_step_subblocks();
 
 struct alignas(8) KStep {
   uint32_t first_pair = 0;  ///< Of its words.

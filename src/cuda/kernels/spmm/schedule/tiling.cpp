@@ -31,11 +31,24 @@ CtaLoad load_of(const Strips& strips, const CtaTiles& cta_tiles, int32_t cta_til
   return load;
 }
 
+/// The time that the busiest consumer warpgroup takes if it never waits for another.
+double warpgroup_clocks(const CtaLoad& load, double steps, const SubblockFormat& format, const SpmmShape& shape,
+                        const GpuSpec& gpu) {
+  const double step_clocks = gpu.spmm.step_clocks + (format.side < kStripWidth ? gpu.spmm.gather_clocks : 0);
+  if (format.input_bytes == 2) return load.most_mma_ops * mma_op_clocks(format) + steps * step_clocks;
+  // In fp8 it has up to two strips, and adds up the tensor cores' sums after each step, or each chunk's depth.
+  constexpr double kPromotionClocks = 150;
+  const double promotions =
+      std::max(std::min(load.most_mma_ops, steps), load.most_mma_ops / format.subblocks_per_chunk());
+  const double strip = load.most_mma_ops * mma_op_clocks(format) + promotions * kPromotionClocks;
+  return ceil_div(shape.row_groups * shape.strips, 2) * strip + steps * step_clocks;
+}
+
 /// If L2 kept up.
-double tile_clocks(const CtaLoad& load, int col_tile_chunks, int side, int box_width, const SpmmShape& shape,
+double tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strips, const SpmmShape& shape,
                    ResultRoom room, const GpuSpec& gpu) {
   const double chunk_bytes = static_cast<double>(kChunkBytes) * shape.row_groups;
-  const double weight_bytes = 2 * load.subblocks * side * side;
+  const double weight_bytes = load.subblocks * strips.format.room();
   // A pair's steps end when either CTA's is full, so each passes over some of the other's chunks.
   const double chunks = (load.chunks + col_tile_chunks) / 2;
   const double fitting =
@@ -45,9 +58,8 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, int side, int box_w
   // Footprints undercount the chunks of a very long sum, whose steps would then seem larger than any can be.
   const double in_flight = std::clamp<double>(shape.ring_bytes(room) / step_bytes - 0.5, 3, kStepsInFlight);
 
-  const double tensor_cores = load.mma_ops * mma_op_clocks(side) * shape.row_groups;
-  const double step_clocks = gpu.spmm.step_clocks + (side < kStripWidth ? gpu.spmm.gather_clocks : 0);
-  const double one_warpgroup = load.most_mma_ops * mma_op_clocks(side) + steps * step_clocks;
+  const double tensor_cores = load.mma_ops * mma_op_clocks(strips.format) * shape.row_groups;
+  const double one_warpgroup = warpgroup_clocks(load, steps, strips.format, shape, gpu);
   const double issuing = load.subblocks * gpu.spmm.subblock_clocks;
   const double ring = (steps * (gpu.spmm.load_clocks + (shape.ctas() - 1) * gpu.spmm.pair_load_clocks) + issuing +
                        gpu.spmm.held_share * tensor_cores) /
@@ -55,7 +67,7 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, int side, int box_w
   const double producers = steps * gpu.spmm.producer_step_clocks + issuing / 4;
   const double summing = overlapped(overlapped(std::max(tensor_cores, one_warpgroup), ring), producers);
 
-  const int extra_boxes = kStripWidth / box_width - 1;
+  const int extra_boxes = kStripWidth / strips.box_width - 1;
   const double results =
       shape.row_groups * shape.strips * (gpu.spmm.result_clocks + extra_boxes * gpu.spmm.extra_box_clocks);
   const double between_tiles =
@@ -63,8 +75,7 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, int side, int box_w
   return overlapped(summing + between_tiles, load.strips * shape.row_groups * gpu.spmm.result_write_clocks);
 }
 
-ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int side, const SpmmShape& shape,
-                        const GpuSpec& gpu) {
+ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, const SpmmShape& shape, const GpuSpec& gpu) {
   const Groups col_tiles = group_by_overlap(cta_tiles.chunks, shape.ranks);
   const Footprints col_tile_chunks = unite_groups(cta_tiles.chunks, col_tiles);
   ColTiles formed{{shape.strips, {}}, {.shape = shape}};
@@ -82,13 +93,12 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int sid
       if (cta_tile < 0) continue;
       const CtaLoad load = load_of(strips, cta_tiles, cta_tile);
       const auto estimate = [&](double& longest, ResultRoom room) {
-        longest = std::max(longest,
-                           tile_clocks(load, col_tile_chunks.size(col_tile), side, strips.box_width, shape, room, gpu));
+        longest = std::max(longest, tile_clocks(load, col_tile_chunks.size(col_tile), strips, shape, room, gpu));
       };
       estimate(clocks[col_tile], ResultRoom::kAfterRing);
       estimate(with_result_step[col_tile], ResultRoom::kOwnStep);
       chunks += load.chunks;
-      cost.weight_bytes += 2 * load.subblocks * side * side;
+      cost.weight_bytes += load.subblocks * strips.format.bytes();
     }
     const double shared = chunks - col_tile_chunks.size(col_tile);
     cost.row_tile_bytes += (chunks - (2 - gpu.pair_share) * shared) * chunk_bytes;
@@ -122,8 +132,7 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, int sid
 
 }  // namespace
 
-std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<const SpmmShape> shapes,
-                                     const GpuSpec& gpu) {
+std::vector<ColTiles> form_col_tiles(const Strips& strips, std::span<const SpmmShape> shapes, const GpuSpec& gpu) {
   std::array<std::optional<CtaTiles>, kSpmmWarpgroups> by_strips;
   std::vector<ColTiles> formed;
   for (const SpmmShape& shape : shapes) {
@@ -132,7 +141,7 @@ std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<c
       const Groups groups = group_by_overlap(strips.chunks, shape.strips);
       cta_tiles = {groups, unite_groups(strips.chunks, groups)};
     }
-    formed.push_back(form_col_tiles(strips, *cta_tiles, side, shape, gpu));
+    formed.push_back(form_col_tiles(strips, *cta_tiles, shape, gpu));
   }
   return formed;
 }

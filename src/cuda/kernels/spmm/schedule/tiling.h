@@ -14,6 +14,7 @@
 namespace bsgemm::schedule {
 
 struct Strips {
+  SubblockFormat format;
   Groups columns;               ///< Lines of the subblock grid.
   int box_width = kStripWidth;  ///< A strip is made of runs of this many adjacent features.
   Footprints chunks;            ///< The chunks that each needs.
@@ -22,10 +23,10 @@ struct Strips {
 };
 
 /// The tensor cores' time for one MMA op: a 64 x 128 x 16 wgmma takes 64.
-inline double mma_op_clocks(int side) { return 64.0 * side / kSliceWidth; }
+inline double mma_op_clocks(const SubblockFormat& format) { return 64.0 * format.slices(); }
 
 /// Columns with similar patterns share a strip if that saves enough multiplying by zeros.
-Strips form_strips(const SubblockGrid& grid);
+Strips form_strips(const SubblockGrid& grid, const SubblockFormat& format);
 
 struct SpmmShape {
   int row_groups = 1;  ///< Of 128 rows.
@@ -70,9 +71,9 @@ struct ColTiles {
 };
 
 /// One arrangement for each shape.
-std::vector<ColTiles> form_col_tiles(const Strips& strips, int side, std::span<const SpmmShape> shapes,
-                                     const GpuSpec& gpu);
+std::vector<ColTiles> form_col_tiles(const Strips& strips, std::span<const SpmmShape> shapes, const GpuSpec& gpu);
 
+/// In units of two bytes.
 struct RowLengths {
   int64_t input, output;
 };

@@ -12,11 +12,13 @@
 namespace bsgemm::schedule {
 namespace {
 
-/// The hinted variant, or else all that suit the subblocks. Those of 16 x 16 cannot be multicast to a pair.
-std::vector<SpmmVariant> variants_for(std::string_view hinted, int side) {
+/// The hinted variant, or else all that suit the subblocks. Those of 16 x 16 cannot be multicast to a pair, and
+/// in fp8 two warpgroups share the strips.
+std::vector<SpmmVariant> variants_for(std::string_view hinted, const SubblockFormat& format) {
   std::vector<SpmmVariant> variants;
   for (const SpmmVariant& variant : kSpmmVariants) {
-    if (side == 16 && variant.shape.row_ranks > 1) continue;
+    if (format.side == 16 && variant.shape.row_ranks > 1) continue;
+    if (format.input_bytes == 1 && variant.shape.strips % 2 != 0) continue;
     if (variant.name == hinted) return {variant};
     variants.push_back(variant);
   }
@@ -44,18 +46,25 @@ std::vector<SpmmSchedule> with_splits(SpmmSchedule whole, SpmmTables written, in
 
 }  // namespace
 
-std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
-                                               cuda::TableBuilder& tables) {
+SubblockFormat fp8_format(const Geometry& geometry) {
+  const int side = subblock_side(geometry);
+  if (side < 32) return {};
+  return {side, side == 64 && geometry.block_rows % 128 == 0 ? 128 : side, 1, 1};
+}
+
+std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind product, const SubblockFormat& format,
+                                               const GpuSpec& gpu, cuda::TableBuilder& tables) {
   const Geometry& geometry = layer.pattern.geometry();
   const bool forward = product == ProductKind::kForward;
+  if (!forward && format.weight_bytes == 1) return {};
   const Axis axis = forward ? Axis::kColumns : Axis::kRows;
-  const SubblockGrid grid = cut_into_subblocks(layer.pattern, axis, Padding::kDropped);
-  const Strips strips = form_strips(grid);
+  const SubblockGrid grid = cut_into_subblocks(layer.pattern, axis, Padding::kDropped, format.side, format.depth);
+  const Strips strips = form_strips(grid, format);
   const std::vector<SpmmVariant> variants =
-      variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), grid.side);
+      variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format);
   std::vector<SpmmShape> shapes(variants.size());
   std::ranges::transform(variants, shapes.begin(), &SpmmVariant::shape);
-  const std::vector<ColTiles> arrangements = form_col_tiles(strips, grid.side, shapes, gpu);
+  const std::vector<ColTiles> arrangements = form_col_tiles(strips, shapes, gpu);
   const auto clocks = [&](size_t i, int64_t rows) {
     return arrangements[i].cost.clocks(ceil_div(rows, variants[i].shape.rows()), gpu);
   };

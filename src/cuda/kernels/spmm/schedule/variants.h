@@ -76,9 +76,12 @@ struct SpmmSchedule {
   }
 };
 
-/// For forward or backward_input: a few variants, each whole and cut into splits.
-std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
-                                               cuda::TableBuilder& tables);
+/// For fp8 activations and weights, in a forward product. Its side is 0 if the blocks are too small.
+SubblockFormat fp8_format(const Geometry& geometry);
+
+/// For forward or backward_input: a few variants, each whole and cut into splits. 8-bit weights have only the first.
+std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind product, const SubblockFormat& format,
+                                               const GpuSpec& gpu, cuda::TableBuilder& tables);
 
 struct MmaSpmmVariant {
   std::string_view name;

@@ -12,13 +12,16 @@
 
 namespace bsgemm::cuda::sm90 {
 
+/// With kTwoStrips, a warpgroup may also stand for the one that is two later, and then has its buffer too.
+template <bool kTwoStrips>
 class SpmmEpilogue {
  public:
-  /// Starts the loads that it needs, so that they overlap the main loop.
-  __device__ SpmmEpilogue(const SpmmParams& params, const OutputTile& tile, int warp, Mbarrier addend_barrier)
+  /// Starts the loads that it needs, so that they overlap the main loop. `feature` is the warp's first, or -1.
+  __device__ SpmmEpilogue(const SpmmParams& params, const OutputTile& tile, int32_t feature, int warp,
+                          Mbarrier addend_barrier)
       : params_(params),
         warp_(warp),
-        feature_(tile.field),
+        feature_(feature),
         first_row_(tile.first_row + row_group_of(params, warp / 4) * kStripRows),
         entry_(tile.entry),
         addend_barrier_(addend_barrier) {
@@ -33,12 +36,23 @@ class SpmmEpilogue {
     if (bias.data == nullptr || feature_ < 0) return;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      const int32_t feature = feature_ + fragment_row(2 * half, current_lane());
-      if (feature >= params.features) continue;
-      const int64_t offset = feature * bias.col_stride;
+      const int32_t own = feature_ + fragment_row(2 * half, current_lane());
+      if (own >= params.features) continue;
+      const int64_t offset = own * bias.col_stride;
       bias_bits_[half] = bias.dtype == DType::kF32 ? static_cast<const uint32_t*>(bias.data)[offset]
                                                    : static_cast<const uint16_t*>(bias.data)[offset];
     }
+  }
+
+  [[nodiscard]] __device__ int32_t first_row() const { return first_row_; }
+
+  /// Goes on to the warpgroup's second strip, which has the same rows.
+  __device__ void continue_with(const SpmmEpilogue& next) {
+    warp_ = next.warp_;
+    feature_ = next.feature_;
+    addend_barrier_ = next.addend_barrier_;
+    bias_bits_[0] = next.bias_bits_[0];
+    bias_bits_[1] = next.bias_bits_[1];
   }
 
   /// The results leave through `room`. TMA may still be reading it afterwards.
@@ -109,10 +123,17 @@ class SpmmEpilogue {
   template <typename Half, bool kColumnMajor, bool kAdds>
   __device__ __forceinline__ void store_boxes(const TensorMap& map, const Accumulators& acc, float beta) const {
     const bool copies = has_box() && lane_index() == 0;
-    const uint32_t box = buffer_ + warp_ % 4 * kFragmentSide * kHalfRows * 2;
+    const bool has_two_buffers = kTwoStrips && active_warpgroups(params_) == kSpmmWarpgroups;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      tma_store_wait<0>();
+      uint32_t buffer = buffer_;
+      if (has_two_buffers) {
+        buffer += (half - warp_ / 8) * 2 * schedule::kResultBytes;
+        tma_store_wait<1>();
+      } else {
+        tma_store_wait<0>();
+      }
+      const uint32_t box = buffer + warp_ % 4 * kFragmentSide * kHalfRows * 2;
       if constexpr (!kAdds) {
         warpgroup_sync(warp_ / 4);
       } else {
@@ -121,7 +142,7 @@ class SpmmEpilogue {
         __syncwarp();
         addend_barrier_.wait(half);
       }
-      fill_boxes<Half, kColumnMajor, kAdds>(acc + half * kHalfFragments * 8, beta);
+      fill_boxes<Half, kColumnMajor, kAdds>(buffer, acc + half * kHalfFragments * 8, beta);
       fence_proxy_async();
       warpgroup_sync(warp_ / 4);
       if (copies) tma_store(box, map.descriptor, {kColumnMajor, true, corner(half)});
@@ -132,12 +153,12 @@ class SpmmEpilogue {
 
   /// The boxes hold the addend beforehand if kAdds.
   template <typename Half, bool kColumnMajor, bool kAdds>
-  __device__ void fill_boxes(const float* acc, float beta) const {
+  __device__ void fill_boxes(uint32_t buffer, const float* acc, float beta) const {
     using Boxes = SmemFragments<!kColumnMajor>;
     const uint32_t feature = warp_ % 4 * kFragmentSide;
     const uint32_t pitch = 2 * (kColumnMajor ? kHalfRows : params_.box_width);
     const uint32_t in_box = kColumnMajor ? feature : feature & (params_.box_width - 1);
-    const uint32_t first = buffer_ + (feature - in_box) * kHalfRows * 2 + Boxes::offset(pitch, in_box, 0);
+    const uint32_t first = buffer + (feature - in_box) * kHalfRows * 2 + Boxes::offset(pitch, in_box, 0);
 #pragma unroll
     for (int j = 0; j < kHalfFragments; j++) {
       const uint32_t address = Boxes::right(first, pitch, j);
@@ -161,7 +182,7 @@ class SpmmEpilogue {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       switch_half_type(view.dtype, [&](auto type) BSGEMM_INLINED {
-        fill_boxes<decltype(type), false, false>(acc + half * kHalfFragments * 8, 0);
+        fill_boxes<decltype(type), false, false>(buffer_, acc + half * kHalfFragments * 8, 0);
       });
       warpgroup_sync(warp_ / 4);
       // The warps that have columns in the box share its rows.

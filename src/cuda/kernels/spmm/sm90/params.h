@@ -7,6 +7,7 @@
 #include "cuda/kernels/spmm/schedule/tables.h"
 #include "cuda/kernels/spmm/schedule/tile_scheduler.h"
 #include "cuda/runtime/family.h"
+#include "cuda/runtime/scales.h"
 #include "cuda/runtime/tensor_map.h"
 
 namespace bsgemm::cuda::sm90 {
@@ -14,6 +15,8 @@ namespace bsgemm::cuda::sm90 {
 /// A result, and a column-major chunk, is cut into boxes of 64 rows, the longest line that can be swizzled.
 inline constexpr int kHalfRows = schedule::kStripRows / 2;
 inline constexpr int kHalfBytes = schedule::kChunkBytes / 2;
+
+inline constexpr uint32_t kSpmmSharedBytes = schedule::kH100.shared_bytes;
 
 /// W is seen here as the product uses it: its rows are summed over, so backward_input has it transposed.
 struct SpmmParams {
@@ -35,7 +38,7 @@ struct SpmmParams {
   /// Larger subblocks come through `weight_map`. A block, or in dense storage the matrix, is this many of them.
   schedule::FastDivmod block_depth, block_width;
   bool dense_weights;
-  bool joins_lines;  ///< Whether each two lines of a 32 x 32 subblock come as one, which halves the requests to L2.
+  bool joins_lines;  ///< Whether a subblock's short lines come joined, 128 bytes at a time, in fewer requests to L2.
   /// 16 x 16 subblocks come straight from contiguous packed weights, whose lines are this long.
   const uint16_t* weights;
   int64_t weight_batch_stride;
@@ -51,12 +54,25 @@ struct SpmmParams {
   SplitPartials partials;  ///< If there are any, the CTA tiles are splits, and have no output or epilogue.
 
   schedule::TileScheduler scheduler;
+
+  /// For the kernels with 8-bit operands, which are described above as_pairs().
+  DType input_type, weight_type;
+  Scales scales;  ///< None for splits.
 };
 
-/// Once for each device, with that device current.
-void prepare_spmm_kernel(int side);
+BSGEMM_PORTABLE int cluster_ctas(const SpmmParams& params) { return params.ranks * params.row_ranks; }
 
-/// `side` is that of the subblocks: 16, 32 or 64.
-void launch_spmm_kernel(int side, const SpmmParams& params, cudaStream_t stream);
+struct SpmmKernel {
+  void (*entry)(SpmmParams);
+  unsigned threads;
+};
+
+/// These load the kernel for a format on the current device: of 16-bit operands, of 8-bit weights with 16-bit
+/// activations, and of fp8 operands.
+SpmmKernel load_spmm_kernel(const schedule::SubblockFormat& format);
+SpmmKernel load_widening_spmm_kernel(const schedule::SubblockFormat& format);
+SpmmKernel load_fp8_spmm_kernel(const schedule::SubblockFormat& format);
+
+void launch_spmm_kernel(const SpmmKernel& kernel, const SpmmParams& params, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda::sm90

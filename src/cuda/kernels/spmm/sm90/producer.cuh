@@ -13,9 +13,10 @@
 
 namespace bsgemm::cuda::sm90 {
 
-template <int kSide>
+template <typename Format>
 class Producer {
-  using Smem = SharedStorage<kSide>;
+  using Smem = SharedStorage<Format>;
+  static constexpr int kSide = Format::kSide;
 
  public:
   /// Each lane that writes a list, which with 16 x 16 subblocks is every lane.
@@ -25,15 +26,16 @@ class Producer {
 
   __device__ void run(int warp) {
     for_each_tile<1>(
-        params_, [](const schedule::TileHead& head) -> const int32_t& { return head.first_step; },
+        params_,
         [&](const OutputTile& tile) BSGEMM_INLINED {
           tile_ = tile;
           const int steps = tile.steps + (params_.results_in_ring ? 1 : 0);
 #pragma unroll 1
           for (int step = 0; step < steps; step += 32) {
-            load_steps(tile.field + step, min(steps - step, 32), warp);
+            load_steps(tile.fields[0] + step, min(steps - step, 32), warp);
           }
-        });
+        },
+        [](const schedule::TileHead& head) -> const int32_t& { return head.first_step; });
     if constexpr (kSide == 16) cp_async_wait_all();
     if (cluster_ctas(params_) == 1) return;
     // See ClusterMbarrier.
@@ -45,9 +47,10 @@ class Producer {
   using KStep = schedule::KStep;
   using ChunkLoad = schedule::ChunkLoad;
   using LoadMode = schedule::LoadMode;
-  static constexpr uint32_t kSubblockBytes = kSide * kSide * 2;
   static constexpr uint32_t kFirstRelayBarrier = 8;  ///< Past the warpgroups' named barriers.
-  static constexpr int kFirstSubblockLane = 32 - schedule::most_step_subblocks(64);
+  static constexpr int kFirstSubblockLane = kSide == 16 ? 32 : 32 - Format::kMostSubblocks;
+  /// Where every lane may have a subblock, the chunks take copies of their own.
+  static constexpr int kCopies = kFirstSubblockLane == 0 ? 2 : 1;
 
   /// A lane's share of a step's words.
   struct Words {
@@ -97,12 +100,12 @@ class Producer {
   }
 
   [[nodiscard]] __device__ Words read_words(const KStep& step) const {
-    constexpr int kPerStrip = schedule::lists_per_strip(kSide);
+    constexpr int kPerStrip = Format::kStripLists;
     const int lane = lane_index();
     const uint2* pairs = reinterpret_cast<const uint2*>(params_.words) + step.first_pair;
     const int list = strip_of(params_, lane / kPerStrip % kSpmmWarpgroups) * kPerStrip + lane % kPerStrip;
     const int place = min(lane >> box_shift(), schedule::kListsAt - 1);
-    const uint2* subblocks = pairs + schedule::subblocks_at(kSide, params_.strips) / 2;
+    const uint2* subblocks = pairs + (schedule::kListsAt + params_.strips * kPerStrip * schedule::kListWords) / 2;
     const auto* small_subblocks = reinterpret_cast<const uint32_t*>(subblocks) + lane;
     return {{__ldg(reinterpret_cast<const uint32_t*>(pairs) + place)},
             __ldg(pairs + schedule::kListsAt / 2 + list),
@@ -115,18 +118,23 @@ class Producer {
     const uint32_t chunk_room = step.chunks() * params_.row_groups * kChunkBytes;
     const uint32_t chunks_offset = offset + step.bytes() - chunk_room;
     const uint32_t bytes = (is_short() ? step.chunks() * params_.short_chunk_bytes : chunk_room) +
-                           (kSide == 16 ? 0 : step.subblocks() * kSubblockBytes);
+                           (kSide == 16 ? 0 : step.subblocks() * Format::kBytes);
     const bool is_chunk = kSide == 16 || lane_index() < kFirstSubblockLane;
-    const Copy copy = is_chunk ? chunk_copy(words.chunk, chunks_offset)
-                               : subblock_copy(words.subblock, step.subblocks(), offset, iter);
+    const Copy copies[] = {is_chunk ? chunk_copy(words.chunk, chunks_offset)
+                                    : subblock_copy(words.subblock, step.subblocks(), offset, iter),
+                           chunk_copy(words.chunk, chunks_offset)};
     const ReadyList list = make_ready(words.list, offset, chunks_offset);
     const uint32_t blocking = allocator_.blocking_iter();
     const Mbarrier full = smem_.full(iter);
 
     // Everything so far reads plan tables only, and so overlaps the ring's previous use and the previous grid.
     if (iter < kProducerWarps) {
-      if (copy.mode >= LoadMode::kOwn) tma_prefetch(*copy.map, copy.at);
-      __syncwarp();
+#pragma unroll
+      for (int i = kCopies - 1; i >= 0; i--) {
+        const Copy& copy = copies[i];
+        if (copy.mode >= LoadMode::kOwn) tma_prefetch(*copy.map, copy.at);
+        __syncwarp();
+      }
       wait_for_prior_grid();
       if (relay.follows) named_barrier_sync<64>(kFirstRelayBarrier + iter);
     }
@@ -134,23 +142,27 @@ class Producer {
     await_done(iter - kStepsInFlight);
     await_done(blocking);
 
-    if (copy.mode == LoadMode::kMulticast) tma_load_multicast(smem_.ring + copy.offset, *copy.map, copy.at, full);
-    __syncwarp();
-    if (copy.mode == LoadMode::kOwn) tma_load(smem_.ring + copy.offset, *copy.map, copy.at, full);
-    __syncwarp();
+#pragma unroll
+    for (int i = kCopies - 1; i >= 0; i--) {
+      const Copy& copy = copies[i];
+      if (copy.mode == LoadMode::kMulticast) tma_load_multicast(smem_.ring + copy.offset, *copy.map, copy.at, full);
+      __syncwarp();
+      if (copy.mode == LoadMode::kOwn) tma_load(smem_.ring + copy.offset, *copy.map, copy.at, full);
+      __syncwarp();
+    }
     if (relay.leads) named_barrier_arrive<64>(kFirstRelayBarrier + iter + 1);
     if constexpr (kSide == 16) {
-      if (params_.weight_pitch == kSide) {
-        copy_small_subblocks<4>(words.subblock, step.subblocks(), offset, kSide);
+      if (params_.weight_pitch == Format::kLineBytes / 2) {
+        copy_small_subblocks<4>(words.subblock, step.subblocks(), offset, Format::kLineBytes / 2);
       } else {
         copy_small_subblocks<1>(words.subblock, step.subblocks(), offset, params_.weight_pitch);
       }
       full.track_cp_async();
     }
     if (lane_index() < Smem::kLists) {
-      const int in_strip = lane_index() % schedule::lists_per_strip(kSide);
-      const int warpgroup = lane_index() / schedule::lists_per_strip(kSide);
-      if (in_strip < schedule::lists_per_column(kSide)) {
+      const int in_strip = lane_index() % Format::kStripLists;
+      const int warpgroup = lane_index() / Format::kStripLists;
+      if (in_strip < Format::kColumnLists) {
         store_shared(smem_.inputs(iter, warpgroup, in_strip), list.inputs);
       }
       store_shared(smem_.mma_ops(iter, lane_index()), list.mma_ops);
@@ -174,11 +186,12 @@ class Producer {
     LoadMode mode = LoadMode::kOwn;
     if (params_.row_ranks > 1)
       mode = (subblock + iter + blockIdx.x) % 2 == 0 ? LoadMode::kMulticast : LoadMode::kFromPeer;
-    const BoxCorner corner{static_cast<int32_t>(params_.block_depth.remainder(words.y & 0xFFFF) * kSide),
-                           static_cast<int32_t>(params_.block_width.remainder(words.y >> 16) * kSide),
-                           params_.dense_weights ? 0 : static_cast<int32_t>(words.x), tile_.entry};
+    const BoxCorner corner{
+        static_cast<int32_t>(params_.block_depth.remainder(words.y & 0xFFFF) * (Format::kLineBytes / 2)),
+        static_cast<int32_t>(params_.block_width.remainder(words.y >> 16) * kSide),
+        params_.dense_weights ? 0 : static_cast<int32_t>(words.x), tile_.entry};
     return {subblock < subblocks ? mode : LoadMode::kUnused,
-            offset + subblock * kSubblockBytes,
+            offset + subblock * Format::kRoom,
             &params_.weight_map.descriptor,
             {params_.weight_map, corner}};
   }
@@ -186,7 +199,7 @@ class Producer {
   /// It works on both halves of a word at once.
   [[nodiscard]] __device__ ReadyList make_ready(uint2 list, uint32_t offset, uint32_t chunks_offset) const {
     constexpr uint32_t kBoth = 0x10001;
-    const int row_group = row_group_of(params_, lane_index() / schedule::lists_per_strip(kSide));
+    const int row_group = row_group_of(params_, lane_index() / Format::kStripLists);
     const uint32_t first_input = ((smem_.ring + chunks_offset + row_group * kChunkBytes) & 0x3FFFF) / 16 * kBoth;
     const uint32_t slice = params_.input_map.column_major ? SmemDescriptor<false>::kSliceBytes / 16
                                                           : SmemDescriptor<true>::kSliceBytes / 16;
@@ -197,15 +210,16 @@ class Producer {
     return {{inputs(list.x), inputs(list.y)}, {list.x + offset / 16 * kBoth, list.y + offset / 16 * kBoth}};
   }
 
-  /// By cp.async, since TMA is slow at such small boxes. Eight lanes copy each subblock, four of its lines at a
+  /// By cp.async, since TMA is slow at such small boxes. Eight lanes copy each subblock, 128 bytes at a
   /// time. Shuffles are slow while wgmma has shared memory busy, so each serves four subblocks, and several are in
   /// flight.
   template <uint32_t kRounds>
   __device__ __forceinline__ void copy_small_subblocks(uint2 words, uint32_t subblocks, uint32_t offset,
                                                        int32_t pitch) const {
+    constexpr int kLineParts = Format::kLineBytes / 16;
     const uint32_t part = (kRounds == 1 ? current_lane() : lane_index()) % 8;
     const uint4* from = reinterpret_cast<const uint4*>(params_.weights + tile_.entry * params_.weight_batch_stride) +
-                        part / 2 * (pitch / 8) + part % 2;
+                        part / kLineParts * (pitch / 8) + part % kLineParts;
     make_opaque(from);
 #pragma unroll 1
     for (uint32_t done = 0; done < subblocks; done += 4 * kRounds) {
@@ -215,14 +229,14 @@ class Producer {
       for (uint32_t i = 0; i < kRounds; i++) {
         sources[i] = from + __shfl_sync(kAllLanes, done < 32 ? words.x : words.y, static_cast<int>(first + 4 * i));
       }
-      const uint32_t to = smem_.ring + offset + first * kSubblockBytes + part * 16;
+      const uint32_t to = smem_.ring + offset + first * Format::kRoom + part * 16;
 #pragma unroll
       for (uint32_t i = 0; i < kRounds; i++) {
 #pragma unroll
-        for (uint32_t quarter = 0; quarter < 4; quarter++) {
-          // The swizzle swaps the halves of the lines in every other quarter.
-          cp_async_if(first + 4 * i < subblocks, (to ^ quarter % 2 * 16) + quarter * 128 + 4 * i * kSubblockBytes,
-                      sources[i] + quarter * (pitch / 2));
+        for (uint32_t pass = 0; pass < Format::kBytes / 128; pass++) {
+          // The swizzle swaps the halves of 32-byte lines in every other pass.
+          cp_async_if(first + 4 * i < subblocks, (to ^ pass % kLineParts * 16) + pass * 128 + 4 * i * Format::kRoom,
+                      sources[i] + pass * (pitch / kLineParts));
         }
       }
     }

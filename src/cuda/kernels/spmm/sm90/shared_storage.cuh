@@ -17,7 +17,17 @@ using schedule::kStepsInFlight;
 using schedule::kStripRows;
 namespace mma_op = schedule::mma_op;
 
-inline constexpr uint32_t kSpmmSharedBytes = schedule::kH100.shared_bytes;
+/// A SubblockFormat, as constants that device code can use.
+template <int kSubblockSide, int kDepth = kSubblockSide, int kWeightBytes = 2, int kInputBytes = 2>
+struct FixedFormat {
+  static constexpr schedule::SubblockFormat kValue{kSubblockSide, kDepth, kWeightBytes, kInputBytes};
+  static constexpr int kSide = kSubblockSide, kSlices = kValue.slices(), kMostSubblocks = kValue.most_step_subblocks();
+  static constexpr uint32_t kLineBytes = kValue.line_bytes(), kBytes = kValue.bytes(), kRoom = kValue.room();
+  static constexpr int kColumnLists = kValue.lists_per_column(), kStripLists = kValue.lists_per_strip();
+  /// In a list.
+  static constexpr int kMostMmaOps =
+      kSlices == schedule::kSlicesPerChunk ? schedule::kStepChunks : schedule::kListMmaOps;
+};
 
 /// A list of MMA ops, as a producer warp hands it on: ready for use, since every instruction between two multiplies
 /// counts. Each word serves two MMA ops.
@@ -27,10 +37,10 @@ struct ReadyList {
 };
 
 /// `iter` numbers a CTA's k-steps through all of its tiles.
-template <int kSide>
+template <typename Format>
 struct SharedStorage {
-  static constexpr int kLists = kSpmmWarpgroups * schedule::lists_per_strip(kSide);
-  static constexpr int kInputLists = kSpmmWarpgroups * schedule::lists_per_column(kSide);
+  static constexpr int kLists = kSpmmWarpgroups * Format::kStripLists;
+  static constexpr int kInputLists = kSpmmWarpgroups * Format::kColumnLists;
   static constexpr uint32_t kStepListBytes = (kLists + kInputLists) * sizeof(uint2);
   static constexpr uint32_t kBarriersAt = schedule::kSpmmRingBytes + kStepsInFlight * kStepListBytes;
   static constexpr int kBarriers = 2 * kStepsInFlight + kSpmmWarpgroups;
@@ -51,7 +61,7 @@ struct SharedStorage {
     return ring + schedule::kSpmmRingBytes + iter % kStepsInFlight * kStepListBytes + list * 8;
   }
   [[nodiscard]] __device__ uint32_t inputs(uint32_t iter, uint32_t warpgroup, uint32_t list) const {
-    return mma_ops(iter, kLists + warpgroup * schedule::lists_per_column(kSide) + list);
+    return mma_ops(iter, kLists + warpgroup * Format::kColumnLists + list);
   }
   /// The address of a step that loads nothing, once it is free. Its empty MMA ops count from there, as any others do.
   [[nodiscard]] __device__ uint32_t await_room(uint32_t iter) const {
@@ -94,19 +104,19 @@ __device__ __forceinline__ int strip_of(const SpmmParams& params, int warpgroup)
 __device__ __forceinline__ int row_group_of(const SpmmParams& params, int warpgroup) {
   return warpgroup & (params.row_groups - 1);
 }
-BSGEMM_PORTABLE int cluster_ctas(const SpmmParams& params) { return params.ranks * params.row_ranks; }
 
 /// The lower of a pair that shares its weights may lie wholly outside the output.
 struct OutputTile {
   int32_t entry, first_row;
   int32_t steps;
-  int32_t field;  ///< Of its head.
+  int32_t fields[2];  ///< Of its head.
 };
 
-/// Calls `body(tile)` for each of this CTA's tiles, with the member of its head that `field(head)` refers to. The lanes
-/// look up kAtOnce tiles side by side: 32, which spares the tensor cores a wait between tiles, or to save registers, 1.
-template <int kAtOnce, typename Field, typename Body>
-__device__ __forceinline__ void for_each_tile(const SpmmParams& params, Field field, Body body) {
+/// Calls `body(tile)` for each of this CTA's tiles, with the members of its head that each `field(head)` refers to. The
+/// lanes look up kAtOnce tiles side by side: 32, which spares the tensor cores a wait between tiles, or to save
+/// registers, 1.
+template <int kAtOnce, typename Body, typename... Field>
+__device__ __forceinline__ void for_each_tile(const SpmmParams& params, Body body, Field... field) {
   const auto cta = static_cast<int32_t>(blockIdx.x);
 #pragma unroll 1
   for (uint32_t round = 0;; round += kAtOnce) {
@@ -114,14 +124,17 @@ __device__ __forceinline__ void for_each_tile(const SpmmParams& params, Field fi
         params.scheduler.tile(cta >> (cluster_ctas(params) - 1), round + (kAtOnce > 1 ? current_lane() : 0));
     const int count = kAtOnce > 1 ? __popc(ballot(dealt.col_tile >= 0)) : static_cast<int>(dealt.col_tile >= 0);
     const schedule::TileHead& head = params.heads[max(dealt.col_tile, 0) * params.ranks + (cta & (params.ranks - 1))];
-    const int32_t steps = __ldg(&head.steps), own_field = __ldg(&field(head));
+    const int32_t steps = __ldg(&head.steps), fields[] = {__ldg(&field(head))...};
 #pragma unroll 1
     for (int i = 0; i < count; i++) {
       const int32_t in_batch = shuffle(dealt.row_tile, i);
       const int32_t row_tile = static_cast<int32_t>(params.row_tiles_per_entry.remainder(in_batch)) * params.row_ranks +
                                (cta & (params.row_ranks - 1));
-      body(OutputTile{static_cast<int32_t>(params.row_tiles_per_entry.divide(in_batch)),
-                      row_tile * params.row_groups * kStripRows, shuffle(steps, i), shuffle(own_field, i)});
+      OutputTile tile{static_cast<int32_t>(params.row_tiles_per_entry.divide(in_batch)),
+                      row_tile * params.row_groups * kStripRows, shuffle(steps, i)};
+#pragma unroll
+      for (size_t j = 0; j < sizeof...(Field); j++) tile.fields[j] = shuffle(fields[j], i);
+      body(tile);
     }
     if (count < kAtOnce) return;
   }
