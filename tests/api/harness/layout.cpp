@@ -10,7 +10,8 @@ namespace {
 std::vector<size_t> innermost_first(size_t ndim, Layout layout, Random& random) {
   std::vector<size_t> order(ndim);
   std::iota(order.rbegin(), order.rend(), 0);
-  const bool by_columns = layout == Layout::kColumns || layout == Layout::kUnalignedColumns;
+  const bool by_columns =
+      layout == Layout::kColumns || layout == Layout::kUnalignedColumns || layout == Layout::kContiguousColumns;
   if (by_columns && ndim >= 2) std::swap(order[0], order[1]);
   if (layout == Layout::kTokensBeforeHeads) std::swap(order.at(1), order.at(2));
   if (layout == Layout::kScattered || layout == Layout::kReversed) random.shuffle(order);
@@ -53,16 +54,17 @@ Placement place(const Shape& shape, int32_t dtype, Layout layout, Random& random
   const int64_t unit = 16 / size_of(dtype);
   const bool unaligned = layout == Layout::kUnalignedRows || layout == Layout::kUnalignedColumns;
   const bool odd_strides = unaligned && random.chance(0.7);
+  const bool contiguous = layout == Layout::kContiguous || layout == Layout::kContiguousColumns;
   Placement placement;
   placement.strides.resize(shape.size());
-  if (layout != Layout::kContiguous) placement.origin = unit * random.between(0, 1);
+  if (!contiguous) placement.origin = unit * random.between(0, 1);
   if (unaligned && (!odd_strides || random.chance(0.5))) placement.origin += random.between(1, unit - 1);
 
   int64_t stride = layout == Layout::kScattered ? random.between(2, 3) : 1;
   for (const size_t d : innermost_first(shape.size(), layout, random)) {
     placement.strides[d] = stride;
     stride *= std::max<int64_t>(shape[d], 1);
-    if (layout == Layout::kContiguous) continue;
+    if (contiguous) continue;
     stride = (ceil_div(stride, unit) + (random.chance(0.3) ? 1 : 0)) * unit;
     if (odd_strides) stride += random.between(1, unit - 1);
   }

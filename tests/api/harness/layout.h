@@ -25,6 +25,7 @@ enum class Layout : uint8_t {
   kScattered,          ///< Dimensions in any order, with gaps between all elements.
   kReversed,           ///< Dimensions in any order, some with negative strides.
   kRepeated,           ///< One stride is zero; for inputs only.
+  kContiguousColumns,  ///< Column-major matrices with no gaps.
   kTokensBeforeHeads,  ///< As kRows, with the middle two of four dimensions swapped.
 };
 

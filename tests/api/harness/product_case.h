@@ -38,6 +38,7 @@ struct ProductCase {
   bool needs_hinted_kernel = false;  ///< Required of the report.
   bool needs_tensor_cores = false;   ///< Likewise, on a GPU.
   bool needs_split = false;          ///< Likewise.
+  bool needs_no_copy = false;        ///< Required of the report: no launch but the product and the sum of its parts.
   uint64_t seed = 0;                 ///< If 0, a list of cases uses its place in the list.
   int32_t a_type = 0, b_type = 0;    ///< The 8-bit type of an input that has one. It comes with random scales.
 };

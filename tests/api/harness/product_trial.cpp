@@ -1,5 +1,7 @@
 #include "harness/product_trial.h"
 
+#include <algorithm>
+
 #include "harness/reference.h"
 #include "harness/scales.h"
 #include "harness/text.h"
@@ -120,7 +122,8 @@ std::string ProductTrial::result_faults() const {
   if (w_scale_ != nullptr) apply_scales(b, Lines::of_weights(pattern_, test_.storage, test_.weight_batch), *w_scale_);
   a = broadcast(a, a_->shape(), operand_shape(test_, pattern_, 0));
   return epilogue_.faults(reference_product(device(), test_, pattern_, a, b, gate)) + kernel_faults() +
-         (device() != BSGEMM_CPU && test_.needs_split && info().splits < 2 ? " | not split" : "");
+         (device() != BSGEMM_CPU && test_.needs_split && info().splits < 2 ? " | not split" : "") +
+         (test_.needs_no_copy && info().launches > std::min(info().splits, 2) ? " | copied" : "");
 }
 
 }  // namespace api_test
