@@ -47,6 +47,8 @@ class Extras:
     addend: torch.Tensor | None = None
     association: int = 0
     hint: str | None = None
+    x_scale: torch.Tensor | None = None
+    w_scale: torch.Tensor | None = None
 
     def options(self, device: torch.device) -> c.bsgemm_options:
         options = c.bsgemm_options(
@@ -55,8 +57,8 @@ class Extras:
         options.kernel_hint = self.hint.encode() if self.hint else None
         if device.type == "cuda":
             options.stream = torch.cuda.current_stream().cuda_stream
-        for field, tensor in (("bias", self.bias), ("gate", self.gate), ("addend", self.addend)):
-            if tensor is not None:
+        for field in ("bias", "gate", "addend", "x_scale", "w_scale"):
+            if (tensor := getattr(self, field)) is not None:
                 setattr(options, field, ctypes.pointer(view_of(tensor)))
         return options
 

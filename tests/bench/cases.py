@@ -50,3 +50,12 @@ class Case:
 
     def title(self, operation: str) -> str:
         return f"{self.name} {SHORT_NAMES.get(operation, operation)}"
+
+
+def random_case(shape: tuple[int, int, int], block: tuple[int, int], density: float, *, balanced: bool) -> Case:
+    """A balanced mask has equally many blocks in each column, which spares Blocked-ELL its padding."""
+    m, k, n = shape
+    rows, columns = -(-k // block[0]), -(-n // block[1])
+    scores = torch.rand(rows, columns, generator=torch.Generator().manual_seed(0))
+    mask = scores.argsort(0).argsort(0) < max(1, round(rows * density)) if balanced else scores < density
+    return Case(m, k, n, block, density, mask)

@@ -14,10 +14,9 @@ import command_line
 import generated as c
 import timing
 from binding import Extras, Library, Plan, views_and_options
-from cases import PRODUCTS
+from cases import PRODUCTS, random_case
 from our_products import OurProduct
 from problem import Layer, Problem
-from suites import random_case
 from tables import table
 
 BLOCK_COUNTS = (65_536, 655_360)

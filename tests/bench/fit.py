@@ -30,10 +30,11 @@ def measure(path: Path) -> Iterator[Sample]:
 
     import timing
     from binding import Library, Plan
+    from cases import random_case
     from dense_suite import Gemm
     from our_products import OurProduct
     from problem import Layer, Problem
-    from suites import BLOCKS, random_case
+    from suites import BLOCKS
     from sweep import sweep, with_plans
     from trial import Hinted
 

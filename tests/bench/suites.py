@@ -10,7 +10,8 @@ import calibrated_masks
 import chain_suite
 import dense_suite
 import gpt2
-from cases import BACKWARD_INPUT, FORWARD, PRODUCTS, Case, Variant
+import narrow_suites
+from cases import BACKWARD_INPUT, FORWARD, PRODUCTS, Case, Variant, random_case
 from layer_helpers import HELPERS
 from skewed_masks import SKEWED_MASKS, uniform_like
 
@@ -20,15 +21,6 @@ DECODE = (16, 8192, 8192)
 DECODE_PRODUCTS = (FORWARD, BACKWARD_INPUT)
 BATCH_ROWS = (1, 8, 16, 17, 32, 33, 64, 65, 128, 129, 256, 512, 1024, 2048, 4096)  # both sides of each tile's height
 LAYER_SHAPES = ((8192, 4096, 14336), (8192, 14336, 4096), (16384, 768, 3072), (512, 4096, 4096), (3000, 5120, 13824))
-
-
-def random_case(shape: tuple[int, int, int], block: tuple[int, int], density: float, *, balanced: bool) -> Case:
-    """A balanced mask has equally many blocks in each column, which spares Blocked-ELL its padding."""
-    m, k, n = shape
-    rows, columns = -(-k // block[0]), -(-n // block[1])
-    scores = torch.rand(rows, columns, generator=torch.Generator().manual_seed(0))
-    mask = scores.argsort(0).argsort(0) < max(1, round(rows * density)) if balanced else scores < density
-    return Case(m, k, n, block, density, mask)
 
 
 def gpt2_case(matrix: str, block: int, density: float) -> Case:
@@ -129,4 +121,10 @@ SUITES = {
     "skewed": Suite(skewed, scored=False),
     "full": Suite(full, scored=False),
 }
-TRIAL_SUITES = {"dense": dense_suite.trials, "chain": chain_suite.trials}
+TRIAL_SUITES = {
+    "fp8": narrow_suites.fp8,
+    "narrow-decode": narrow_suites.decode,
+    "narrow-batch": narrow_suites.batch,
+    "dense": dense_suite.trials,
+    "chain": chain_suite.trials,
+}

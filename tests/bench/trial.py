@@ -1,4 +1,4 @@
-"""A row of a suite that is no product of a block-sparse layer: a dense product, or a chain."""
+"""A row of a suite that brings its own operands and peers, as a dense product or a chain does."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
