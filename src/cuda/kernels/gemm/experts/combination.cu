@@ -1,7 +1,6 @@
 // Adds each token's results, in the order of its choices. A thread has one vector of the token.
 #include "cuda/kernels/gemm/experts/element_types.cuh"
 #include "cuda/kernels/gemm/experts/steps.h"
-#include "cuda/parts/element.cuh"
 #include "cuda/parts/vector.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
@@ -22,7 +21,7 @@ __global__ void __launch_bounds__(kThreads) combine(const __grid_constant__ Comb
 #pragma unroll 1
     for (int64_t first = 0; first < work.top; first += kInFlight) {
       int32_t rows[kInFlight];
-      Vector<T> results[kInFlight];
+      LoadedVector<T> results[kInFlight];
 #pragma unroll
       for (int k = 0; k < kInFlight; k++) {
         rows[k] = first + k < work.top ? work.row_of_slot[place.row * work.top + first + k] : -1;
@@ -30,18 +29,23 @@ __global__ void __launch_bounds__(kThreads) combine(const __grid_constant__ Comb
 #pragma unroll
       for (int k = 0; k < kInFlight; k++) {
         if (rows[k] < 0) continue;
-        results[k] = load_strided(static_cast<const T*>(work.rows.data) + rows[k] * work.rows.row_stride + place.col, 1,
-                                  place.part);
+        results[k].load(static_cast<const T*>(work.rows.data) + rows[k] * work.rows.row_stride + place.col, 1,
+                        place.part);
+      }
+      Real weights[kInFlight];
+#pragma unroll
+      for (int k = 0; k < kInFlight; k++) {
+        const View& view = work.weights;
+        const int64_t offset = place_offset(view, {0, place.row, first + k});
+        const bool is_given = rows[k] >= 0 && view.data != nullptr, is_wide = view.dtype != work.rows.dtype;
+        const T narrow = is_given && !is_wide ? static_cast<const T*>(view.data)[offset] : T{1};
+        weights[k] = is_given && is_wide ? static_cast<const Real*>(view.data)[offset] : static_cast<Real>(narrow);
       }
 #pragma unroll
       for (int k = 0; k < kInFlight; k++) {
-        if (rows[k] < 0) continue;
-        const Real weight =
-            work.weights.data == nullptr
-                ? 1
-                : load_element<Real>(work.weights, place_offset(work.weights, {0, place.row, first + k}));
+        const Vector<Real> result = results[k].widened();
 #pragma unroll
-        for (int i = 0; i < kVectorLength; i++) sum.at[i] = fma(weight, static_cast<Real>(results[k].at[i]), sum.at[i]);
+        for (int i = 0; i < kVectorLength; i++) sum.at[i] = fma(weights[k], result.at[i], sum.at[i]);
       }
     }
     store_vector(work.out, place_offset(work.out, {0, place.row, place.col}), place.part, sum);

@@ -40,11 +40,12 @@ __device__ __forceinline__ Real differentiate(const HiddenGradient& work, int64_
     return static_cast<T*>(view.data) + place_offset(view, {0, row, first});
   };
   const View& z = layer.preactivation;
-  const Vector<T> stored_gradient = load_strided(at(work.hidden, col), 1, part);
-  const Vector<T> stored_z = load_strided(at(z, col), z.col_stride, part);
-  const Vector<T> stored_value = layer.gated ? load_strided(at(z, layer.inner + col), z.col_stride, part) : Vector<T>{};
+  LoadedVector<T> loaded_gradient, loaded_z, loaded_value;
+  loaded_gradient.load(at(work.hidden, col), 1, part);
+  loaded_z.load(at(z, col), z.col_stride, part);
+  if (layer.gated) loaded_value.load(at(z, layer.inner + col), z.col_stride, part);
 
-  Vector<Real> activated = converted<Real>(stored_z), dz, dvalue, hidden;
+  Vector<Real> activated = loaded_z.widened(), dz, dvalue, hidden;
   if (std::is_same_v<Real, float> && layer.activation == Activation::kSilu) {
     grouped::activate_with_derivative(Activation::kSilu, Real{0}, activated.at, dz.at);
   } else {
@@ -56,11 +57,11 @@ __device__ __forceinline__ Real differentiate(const HiddenGradient& work, int64_
       dz.at[i] = result.derivative[0];
     }
   }
+  const Vector<Real> gradients = loaded_gradient.widened(), values = loaded_value.widened();
   Real dot = 0;
 #pragma unroll
   for (int i = 0; i < kVectorLength; i++) {
-    const auto gradient = static_cast<Real>(stored_gradient.at[i]);
-    const Real value = layer.gated ? static_cast<Real>(stored_value.at[i]) : 1;
+    const Real gradient = gradients.at[i], value = layer.gated ? values.at[i] : 1;
     dot = fma(gradient, activated.at[i] * value, dot);
     dz.at[i] *= weight * gradient * value;
     dvalue.at[i] = weight * gradient * activated.at[i];
