@@ -33,10 +33,12 @@ class Sequence {
   /// Returns whether the product's family has computed the `gradient` too.
   bool multiply(const std::optional<GroupedProduct>& product, const std::optional<FusedGradient>& gradient = {}) {
     if (!product) return false;
-    const GroupedCall call{grouped::as_gemm(*product), kernels_.preferences, product->product.kind, gradient};
+    const GroupedCall call{grouped::as_gemm(*product), kernels_.preferences, product->product.kind, gradient,
+                           last_family_};
     const auto chosen = kernels_.families.choose(call, kernels_.preferences.kernel_hint, call.called_as);
     if (!first_product_) first_product_ = chosen.choice.info;
     add(chosen.choice.info, [&] { chosen.family->launch(call, chosen.choice, launch_); });
+    last_family_ = chosen.choice.info.family;
     if (product->fills_rest && !call.gemm.sums_rows) {
       add_kernel([&](cudaStream_t stream) { launch_rest(call.gemm, kernels_.gpu, stream); });
     }
@@ -66,6 +68,7 @@ class Sequence {
   size_t taken_, scratch_bytes_ = 0;
   int32_t launches_ = 0;
   std::optional<CallInfo> first_product_;
+  std::string_view last_family_;
 };
 
 std::byte* workspace_of(const Launch* launch) { return launch != nullptr ? launch->workspace : stand_in_workspace(); }

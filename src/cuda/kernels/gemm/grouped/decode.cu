@@ -64,6 +64,7 @@ __device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const Groupe
     if (at < bytes) prefetch_to_l2(own_column + at);
   };
   for (int step = 0; step < lookahead; step++) prefetch(first_byte + step * kWarps * kLineBytes);
+  wait_then_launch_dependents();
 
   uint64_t columns[2 * kFragments], rows[2];
 #pragma unroll
@@ -106,11 +107,13 @@ __device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const Groupe
   }
 }
 
+/// After another of these kernels, which lets it start only once `ends` are complete, it `starts_early`: it finds its
+/// first tile and prefetches weights before it waits, so memory stays busy from one product to the next.
 __global__ void __launch_bounds__(32 * kWarps, kCtasPerMultiprocessor)
-    grouped_decode(const __grid_constant__ GroupedGemm gemm, int lookahead) {
+    grouped_decode(const __grid_constant__ GroupedGemm gemm, int lookahead, bool starts_early) {
   // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
   __shared__ float warp_sums[kWarps][kFragments][8][32];
-  launch_dependents_then_wait();
+  if (!starts_early) wait_then_launch_dependents();
   TileWalk<kRows, kCols, uint32_t> walk;
 #pragma unroll 1
   for (GroupedTile tile{}; walk.next(gemm, tile);) {
@@ -139,6 +142,7 @@ __global__ void __launch_bounds__(32 * kWarps, kCtasPerMultiprocessor)
     }
     __syncwarp();
   }
+  wait_for_prior_grid();
 }
 
 class DecodeFamily final : public GroupedFamily {
@@ -165,10 +169,11 @@ class DecodeFamily final : public GroupedFamily {
 
   void launch(const GroupedCall& call, const Choice& /*choice*/, const Launch& launch) const override {
     const std::string_view variant = call.variant_of(kFamily);
-    const int lookahead = variant.starts_with("ahead") ? variant.back() - '0' : 1;
+    const int lookahead = variant.empty() || variant.starts_with("16") ? 2 : variant.back() - '0';
     const unsigned ctas =
         persistent_ctas(call.gemm.most_tiles(kRows, kCols), kCtasPerMultiprocessor * gpu_.multiprocessors);
-    launch_kernel(grouped_decode, {ctas, 32 * kWarps}, launch.stream, call.gemm, lookahead);
+    launch_kernel(grouped_decode, {ctas, 32 * kWarps}, launch.stream, call.gemm, lookahead,
+                  call.follows == kFamily && !variant.starts_with("late"));
   }
 
  private:

@@ -115,6 +115,7 @@ struct GroupedCall {
   Preferences preferences;
   ProductKind called_as;
   std::optional<FusedGradient> gradient;  ///< An offer, which a family may ignore.
+  std::string_view follows;  ///< The family of the product just before it in the stream, if that had the same `ends`.
 
   [[nodiscard]] std::string_view variant_of(std::string_view family) const {
     return hinted_variant(preferences.kernel_hint, family, called_as);
