@@ -62,8 +62,10 @@ TEST_CASE("groups cover every subblock of every block once", "[schedule]") {
     if (pattern.blocks() == 0) continue;
     const SubblockGrid subblocks = cut_into_subblocks(pattern, Axis::kColumns, Padding::kKept);
     const schedule_test::Squares expected = schedule_test::squares_of(pattern, subblocks.side);
-    for (const SddmmShape shape :
-         {SddmmShape{subblocks.side, 64}, {subblocks.side, std::max(subblocks.side, 32)}, {64, 64}}) {
+    for (const SddmmShape shape : {SddmmShape{subblocks.side, 64},
+                                   {subblocks.side, std::max(subblocks.side, 32)},
+                                   {64, 64},
+                                   {subblocks.side, 64, true}}) {
       const TileGrid grid = cover_with_tiles(subblocks, shape.tile);
       for (const GroupCount count : {GroupCount{1, 1}, {33, 1}, {gpu.multiprocessors, 2}}) {
         CAPTURE(seed, shape.tile, shape.chunk, count.groups);
@@ -74,7 +76,7 @@ TEST_CASE("groups cover every subblock of every block once", "[schedule]") {
         CHECK((reading.subblocks == expected));
         CHECK(reading.repeated + reading.misplaced + reading.overfull + reading.unshared == 0);
         CHECK(std::ssize(tables.heads) == cost.groups);
-        CHECK(kSddmmStages * cost.stage_bytes(cost.step_rows(kSddmmStages)) <= kSddmmPipelineBytes);
+        CHECK(kSddmmStages * cost.stage_bytes(cost.step_rows(kSddmmStages)) <= shape.pipeline_bytes());
       }
     }
   }

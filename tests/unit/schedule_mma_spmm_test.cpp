@@ -1,0 +1,84 @@
+// Reads the tables of the SpMM kernel for sm_80 as the kernel does, and checks that they cover everything exactly once.
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+#include "catch.h"
+#include "cuda/kernels/spmm/schedule/mma_steps.h"
+#include "cuda/kernels/spmm/schedule/variants.h"
+#include "cuda/schedule/sm80_stages.h"
+#include "schedule_patterns.h"
+#include "simulated_gpus.h"
+
+namespace {
+
+using namespace bsgemm;
+using namespace bsgemm::schedule;
+
+/// The first summed feature, the first output feature and the block of each subblock.
+using Subblocks = std::vector<std::tuple<int32_t, int32_t, int32_t>>;
+
+/// A subblock that is loaded for another place than the one where it is multiplied gets a block of -1.
+void read_step(const uint32_t* words, const TileHead& head, const MmaSpmmFormat& format, Subblocks& found) {
+  const MmaSpmmShape& shape = kMmaSpmmShapes.at(format.shape);
+  int place = 0;
+  for (int half = 0; half < 2; half++) {
+    for (uint32_t mask = words[mma_step::kMasksAt + half]; mask != 0; mask &= mask - 1, place++) {
+      const int slot = std::countr_zero(mask) / shape.half_columns(),
+                column = std::countr_zero(mask) % shape.half_columns();
+      const int32_t feature = head.features[half * kCtaSlices / 2 + column * shape.width / kSliceWidth];
+      const uint32_t* own = words + mma_step::words(place);
+      const bool agrees = place < format.subblocks && std::cmp_equal(own[1], feature + slot);
+      found.emplace_back(words[mma_step::kSlotsAt + slot], feature, agrees ? static_cast<int32_t>(own[0]) : -1);
+    }
+  }
+}
+
+Subblocks expected_subblocks(const Pattern& pattern, bool forward, int width, int slot_depth) {
+  const Geometry& geometry = pattern.geometry();
+  Subblocks expected;
+  for (const auto& [corner, block] : schedule_test::squares_of(pattern, width)) {
+    const auto [k, feature] = forward ? corner : std::pair(corner.second, corner.first);
+    const auto [depth, features] =
+        forward ? std::pair(geometry.rows, geometry.cols) : std::pair(geometry.cols, geometry.rows);
+    for (int32_t at = k; feature < features && at < std::min<int64_t>(k + width, depth); at += slot_depth)
+      expected.emplace_back(at, feature, block);
+  }
+  std::ranges::sort(expected);
+  return expected;
+}
+
+TEST_CASE("the steps for sm_80 multiply every subblock once, and fit every GPU", "[schedule]") {
+  for (unsigned seed = 0; seed < 100; seed++) {
+    const Pattern pattern = schedule_test::random_pattern(seed);
+    const GpuSpec gpu = with_own_rates(simulated::gpu_for(seed));
+    const bool forward = seed % 2 == 0;
+    const int element_bytes = seed % 5 == 0 ? 4 : 2;
+    const auto depth = static_cast<int32_t>(forward ? pattern.geometry().rows : pattern.geometry().cols);
+    for (const MmaSpmmVariant& variant : mma_spmm_variants_for(pattern.geometry())) {
+      CAPTURE(seed, variant.name);
+      const MmaSpmmShape& shape = kMmaSpmmShapes.at(variant.shape);
+      const SubblockGrid grid =
+          cut_into_subblocks(pattern, forward ? Axis::kColumns : Axis::kRows, Padding::kDropped, shape.width);
+      const MmaSpmmTables tables =
+          write_mma_spmm_tables({grid, depth, element_bytes}, variant.shape, variant.cols, gpu);
+      const size_t length = mma_step::words(tables.format.subblocks);
+      Subblocks found;
+      int64_t slices = 0;
+      for (const TileHead& head : tables.heads) {
+        // The kernel reads one step past a tile's last.
+        REQUIRE((head.steps > 0 && (head.first_step + head.steps + 1) * length <= tables.words.size()));
+        slices += std::ranges::count_if(head.features, [](int32_t feature) { return feature >= 0; });
+        for (int32_t step = 0; step < head.steps; step++)
+          read_step(&tables.words[(head.first_step + step) * length], head, tables.format, found);
+      }
+      std::ranges::sort(found);
+      CHECK((found == expected_subblocks(pattern, forward, shape.width, shape.slot_bytes / element_bytes)));
+      CHECK(slices * kSliceWidth == int64_t{grid.lines.count()} * shape.width);
+      CHECK(tables.cost.stages >= kFewestSm80Stages);
+      CHECK(tables.cost.stages * tables.format.stage_bytes() <= gpu.shared_bytes);
+    }
+  }
+}
+
+}  // namespace
