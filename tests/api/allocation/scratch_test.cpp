@@ -39,6 +39,17 @@ TEST_CASE("cpu: a product's scratch memory does not grow with M", "[cpu][allocat
   }
 }
 
+TEST_CASE("cpu: 8-bit weights are never widened whole", "[cpu][allocation]") {
+  constexpr int64_t kSide = 2048;
+  for (const int64_t m : {1, 24}) {
+    for (ProductCase test :
+         {ProductCase{.pattern = {kSide, kSide, {32, 32}, 0.25}, .m = m}, dense_case(m, kSide, kSide)}) {
+      test.b_type = BSGEMM_I8;
+      CHECK(bytes_allocated_by<ProductTrial>(test) < kSide * kSide / 4);
+    }
+  }
+}
+
 TEST_CASE("cpu: a chain's scratch memory grows with neither side of the middle matrix", "[cpu][allocation]") {
   ChainCases cases(3, {.m = kRows, .n = kRows, .k = 24, .l = 24});
   cases[1].mask = PatternSpec{.block = {64, 64}};

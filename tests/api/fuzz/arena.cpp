@@ -12,7 +12,7 @@ constexpr double kMostElements = 1 << 13;
 constexpr double kLongestSpan = 1 << 16;
 
 bool is_malformed(const bsgemm_tensor& tensor) {
-  if (tensor.dtype < BSGEMM_F16 || tensor.dtype > BSGEMM_F64) return true;
+  if (tensor.dtype < BSGEMM_F16 || tensor.dtype > BSGEMM_F8_E5M2) return true;
   if (tensor.ndim < 0 || tensor.ndim > BSGEMM_MAX_DIMS) return true;
   return std::any_of(tensor.shape, tensor.shape + tensor.ndim,
                      [](int64_t extent) { return extent < 0 || extent > INT32_MAX; });

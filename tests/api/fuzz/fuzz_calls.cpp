@@ -12,6 +12,7 @@
 #include "fuzz/arena.h"
 #include "harness/call.h"
 #include "harness/pattern.h"
+#include "harness/scales.h"
 
 namespace api_test {
 namespace {
@@ -110,8 +111,9 @@ class CallMaker {
     const auto [a, b, out, c] = shapes();
     const bool is_per_block = call_.function == kBackwardGate || call_.function == kBlockNorms;
     const int32_t out_type = is_per_block || choices_->sometimes() ? compute_type(desc_.dtype) : desc_.dtype;
-    call_.a = arena_->tensor(desc_.dtype, a);
-    if (signature_of(call_.function).b != nullptr) call_.b = arena_->tensor(desc_.dtype, b);
+    call_.a = input(a, call_.options.x_scale, without_last(a));
+    if (signature_of(call_.function).b != nullptr)
+      call_.b = input(b, call_.options.w_scale, joined(batch_, {desc_.cols}));
     if (call_.function == kChain) call_.c = arena_->tensor(desc_.dtype, c);
     call_.out = arena_->tensor(out_type, out);
 
@@ -142,6 +144,13 @@ class CallMaker {
     while (!shape.empty() && choices_->sometimes()) shape.erase(shape.begin());
     for (int64_t& extent : shape) extent = choices_->sometimes() ? 1 : extent;
     return shape;
+  }
+
+  /// Sometimes in 8 bits, with scales for its lines.
+  const bsgemm_tensor* input(const Shape& shape, const bsgemm_tensor*& scales, const Shape& lines) {
+    if (!choices_->sometimes()) return arena_->tensor(desc_.dtype, shape);
+    scales = arena_->tensor(BSGEMM_F32, broadcasting(lines));
+    return arena_->tensor(k8BitTypes[choices_->below(3)], shape);
   }
 
   /// The plan has the shape of the middle matrix.
