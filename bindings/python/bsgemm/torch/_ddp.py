@@ -132,6 +132,12 @@ def notice_ddp(parent: nn.Module, name: str, model: nn.Module) -> None:
     """A hook for when any module gets a child, which is the only sign that a model is being wrapped."""
     if not isinstance(parent, DistributedDataParallel) or name != "module":
         return
+    for path, layer in model.named_modules():  # DDP would send 8-bit weights again before every forward pass.
+        if hasattr(layer, "follow_first_rank"):
+            buffers = {name for name, _ in layer.named_buffers(path)}
+            if not buffers & parent.parameters_to_ignore:
+                layer.follow_first_rank(parent.process_group)
+                parent.parameters_to_ignore |= buffers
     named = model.named_parameters()
     sparse = [each for path, each in named if has_blocks(each) and path not in parent.parameters_to_ignore]
     for parameter in sparse:  # DDP is about to send the first rank's weights, through each rank's mask.

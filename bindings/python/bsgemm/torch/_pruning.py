@@ -6,9 +6,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from bsgemm.torch._dense_layers import SPARSE_CLASSES
 from bsgemm.torch._linear import Linear
 from bsgemm.torch._masked_module import change_masks
 from bsgemm.torch._optimizers import Optimizers
+from bsgemm.torch._quantized_linear import QuantizedLinear
 from bsgemm.torch._report import LayerReport, Report
 from bsgemm.torch._selection import Names, Selection, check_fraction, check_rankable, largest, top_blocks
 
@@ -17,6 +19,9 @@ class _Ranking:
     """The chosen layers, with their masks and their blocks' norms on the host."""
 
     def __init__(self, model: nn.Module, include: Names, exclude: Names) -> None:
+        kinds = {type(module) for module in model.modules() if isinstance(module, SPARSE_CLASSES)}
+        if kinds == {QuantizedLinear}:
+            raise ValueError("the model's sparse layers have 8-bit weights and fixed masks; prune before quantize()")
         self.layers = Selection(model, (Linear,), "sparse", include, exclude).layers
         self.masks = {name: layer.mask.cpu() for name, layer in self.layers.items()}
         self.norms = {name: check_rankable(name, layer.block_norms()) for name, layer in self.layers.items()}

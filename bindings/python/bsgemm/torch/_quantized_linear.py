@@ -13,9 +13,11 @@ from bsgemm._codes import dtype_name
 from bsgemm.torch import _checkpoint, _hooks, _layouts, _private, _quantized_ops
 from bsgemm.torch._activations import activation_module
 from bsgemm.torch._checkpoint import ACTIVATION, HEADER, MASK, SCALE, Activation, CheckpointError
+from bsgemm.torch._distributed import agreed
 from bsgemm.torch._kernels import aligned, sum_dtype
 from bsgemm.torch._mask_copy import MaskCopy
 from bsgemm.torch._pattern import Pattern, constant
+from bsgemm.torch._registry import is_plain
 from bsgemm.torch._sparsity import Sparsity
 
 
@@ -104,14 +106,21 @@ class QuantizedLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """From [..., in] to [..., out]."""
+        buffers, parameters = self._buffers, self._parameters  # Module.__getattr__ is slow.
+        weight, scales, bias = (
+            buffers["weight"],
+            buffers[SCALE],
+            parameters["bias"] if "bias" in parameters else self.bias,
+        )
+        settings = self.weight_dtype, self.input_dtype, self.activation, self.slope
+        if is_plain(input, weight) and _quantized_ops.is_ready(input, bias):
+            return _quantized_ops.run_forward(self.pattern, input, bias, weight, scales, *settings, False)[0]
         if _private.is_exporting_onnx():
             raise NotImplementedError("ONNX has no block-sparse product; call bsgemm.torch.densify(model) first")
         if not torch.compiler.is_compiling() and _private.is_transformed():
             return self._densely(input)
         sparsity = Sparsity(self._mask, (self.in_features, self.out_features), self.block, "packed")
-        settings = self.weight_dtype, self.input_dtype, self.activation, self.slope
-        buffers = self._buffers  # Module.__getattr__ is slow.
-        return _quantized_ops.linear(input, buffers["weight"], buffers[SCALE], self.bias, sparsity, settings)
+        return _quantized_ops.linear(input, weight, scales, bias, sparsity, settings)
 
     def _densely(self, x: Tensor) -> Tensor:
         """For torch.func."""
@@ -152,6 +161,16 @@ class QuantizedLinear(nn.Linear):
         }
         own = (f"{name}={value!r}" for name, value in settings.items() if value is not None)
         return ", ".join((super().extra_repr(), *own))
+
+    def follow_first_rank(self, group: Any) -> None:
+        """For DDP. Takes that rank's mask, weights and scales."""
+        self._become(
+            agreed(self.pattern, self.pattern.present, [group], self.weight.device), self.weight_dtype, self.input_dtype
+        )
+        for own in (self.weight, self.weight_scale):
+            torch.distributed.broadcast(shared := own.contiguous(), group=group, group_src=0)
+            own.copy_(shared)
+        self._settle()
 
     # ---- State dicts
 

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from bsgemm._quantization import quantize
+from bsgemm import _raw
+from bsgemm._call import Call
 from bsgemm.torch import _private
 from bsgemm.torch._activations import needs_preactivation, preactivation_gradient
 from bsgemm.torch._kernels import aligned, multiply
@@ -25,12 +26,24 @@ Settings: TypeAlias = tuple[torch.dtype, torch.dtype | None, str | None, float |
 
 _WEIGHTS = "Tensor w, Tensor w_scale, Tensor mask, SymInt[] shape, SymInt[] block, str storage, ScalarType weight_dtype"
 _MOST_DIMENSIONS = 8
+_INPUT_TYPES = torch.bfloat16, torch.float16, torch.float32
+
+
+def is_ready(x: Tensor, bias: Optional) -> bool:
+    """Whether `linear` would have nothing to do but `run_forward`, for plain tensors."""
+    return (
+        (dtype := x.dtype) in _INPUT_TYPES
+        and (bias is None or bias.dtype is dtype)
+        and x.ndim <= _MOST_DIMENSIONS
+        and not (_private.is_any_autocast_enabled() or _private.has_dual_level())
+        and not (torch.is_grad_enabled() and _private.any_requires_grad(x, bias))
+    )
 
 
 def linear(x: Tensor, w: Tensor, w_scale: Tensor, bias: Optional, sparsity: Sparsity, settings: Settings) -> Tensor:
     """The result has x's type, or autocast's."""
     refuse_tangents(x, bias)
-    if not x.is_floating_point() or x.element_size() == 1:
+    if x.dtype not in (*_INPUT_TYPES, torch.float64):
         raise TypeError(f"the input is {x.dtype}; expected float16, bfloat16, float32 or float64")
     if x.ndim > _MOST_DIMENSIONS:
         return linear(x.flatten(0, -2), w, w_scale, bias, sparsity, settings).unflatten(0, x.shape[:-1])
@@ -43,7 +56,7 @@ def linear(x: Tensor, w: Tensor, w_scale: Tensor, bias: Optional, sparsity: Spar
         bias = bias.float()
     is_recorded = torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad))
     if not is_recorded and is_plain(x, w):
-        return _multiply(sparsity.pattern(x), x, bias, w, w_scale, *settings, False)[0]
+        return run_forward(sparsity.pattern(x), x, bias, w, w_scale, *settings, False)[0]
     keep = is_recorded and needs_preactivation(settings[2])
     return forward(x, bias, w, w_scale, *sparsity, *settings, keep)[0]
 
@@ -52,20 +65,30 @@ def _typed(w: Tensor, dtype: torch.dtype) -> Tensor:
     return w if w.dtype is dtype else w.view(dtype)
 
 
+def _quantized_rows(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """`bsgemm.quantize` takes twice as long on the host."""
+    shape, call = x.shape, Call("x", x, None, torch.get_num_threads(), quantized=True)
+    values, scales = x.new_empty(size=shape, dtype=dtype), x.new_empty(size=shape[:-1], dtype=torch.float32)
+    call.finish(
+        _raw.bsgemm_quantize(call.first, call.view("values", values), call.view("scales", scales), call.options)
+    )
+    return values, scales
+
+
 # ---- forward
 
 
-def _multiply(pattern: Pattern, x: Tensor, bias: Optional, w: Tensor, w_scale: Tensor, *settings: Any) -> Any:
+def run_forward(pattern: Pattern, x: Tensor, bias: Optional, w: Tensor, w_scale: Tensor, *settings: Any) -> Any:
     weight_dtype, input_dtype, *epilogue = settings
     dtype, x_scale = x.dtype, None
     if input_dtype is not None:
-        x, x_scale = quantize(aligned(x.detach()), input_dtype, threads=torch.get_num_threads())
+        x, x_scale = _quantized_rows(aligned(x), input_dtype)
     w = _typed(w, weight_dtype)
     return multiply("forward", pattern, x, w, bias, None, *epilogue, out_dtype=dtype, scales=(x_scale, w_scale))
 
 
 def _forward(x: Tensor, bias: Optional, w: Tensor, w_scale: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    y, z = _multiply(Sparsity(*rest[:4]).pattern(x), x, bias, w, w_scale, *rest[4:])
+    y, z = run_forward(Sparsity(*rest[:4]).pattern(x), x, bias, w, w_scale, *rest[4:])
     return y, y.new_empty(0) if z is None else z
 
 

@@ -19,7 +19,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
-from bsgemm.torch import CheckpointError, Linear, densify, prune, regrow, sparsify
+from bsgemm.torch import CheckpointError, Linear, densify, prune, quantize, regrow, sparsify
 from kinds import MASK
 from twins import FEWER, MORE, MOVED, Twin, assert_close, assert_same, host, layer_of_ones, small_layer
 
@@ -223,6 +223,23 @@ def compiled_training(wrap, storage, folder):
     assert_alike(model, single)
 
 
+def adapters_on_8_bit_weights(wrap, storage, folder):
+    def model_of(rank):
+        model = two_layers(storage, rank, MORE if rank else MASK).float()
+        quantize(model, "float8_e4m3fn")
+        return nn.Sequential(nn.Linear(64, 64, device=device()), *model)
+
+    alone, model = model_of(0), model_of(dist.get_rank())
+    wrapped = wrap(model)
+    torch.manual_seed(1)
+    everyone, own = (each.float() for each in batches())
+    # A second forward pass would spoil the first's saved weights if DDP wrote to them.
+    (wrapped(own) + wrapped(own)).sum().backward()
+    (2 * alone(everyone)).sum(dim=(1, 2)).mean().backward()
+    assert_same(model[1].dense_weight(), alone[1].dense_weight())
+    assert_close(model[0].weight.grad, alone[0].weight.grad)
+
+
 SCENARIOS = {
     f"{scenario.__name__}-{wrap.__name__}-{storage}": (scenario, wrap, storage)
     for scenario, wraps in {
@@ -236,6 +253,7 @@ SCENARIOS = {
         replicas_start_from_the_first_rank: (DistributedDataParallel, replicate),
         broadcasting_by_hand: (entries, data),
         a_sharded_optimiser: (ddp,),
+        adapters_on_8_bit_weights: (ddp,),
         compiled_training: (ddp, fsdp),
     }.items()
     for wrap in wraps

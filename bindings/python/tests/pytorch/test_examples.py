@@ -189,3 +189,12 @@ def test_the_experts_manuals_code():
     torch.testing.assert_close(
         rows[100:], torch.cat([x[100:250] @ names["w"][2], torch.zeros(6, 32)]), atol=1e-4, rtol=0
     )
+
+
+def test_the_quantization_manuals_code():
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/quantization.md").read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+    exact = names["plan"].forward(names["x"], names["w"])
+    assert all(abs(names[name] - exact).max() < 0.03 * abs(exact).max() for name in ("y", "y8"))
+    assert [layer.error < 0.01 for layer in names["report"].layers.values()] == [True, True]

@@ -50,7 +50,8 @@ def test_outputs_and_gradients(device, weights, activations, dtype, activation):
     quantize(model, weights=weights, activations=activations)
     x, dy = (torch.randn(2, 9, features, device=device, dtype=dtype) for features in (60, 45))
     twin_x = (rounded_rows(x, activations) if activations else host(x)).requires_grad_()
-    expected = ACTIVATIONS[activation](twin_x @ matrix.T + bias)
+    expected = ACTIVATIONS[activation](z := twin_x @ matrix.T + bias)
+    dy *= (z.abs() > 0.01).to(device)  # Rounding may put the rest on either side of the ReLU's corner.
     expected.backward(host(dy))
     tolerance = 2**-7 if activations and device == "cuda" and dtype is torch.float32 else None
     with torch.inference_mode():
@@ -93,6 +94,8 @@ def test_a_refusal_changes_nothing():
         quantize(nn.Sequential(nn.Linear(4, 4)))
     with pytest.raises(ValueError, match="itself a layer"):
         quantize(model[0])
+    with pytest.raises(ValueError, match="prune before"):
+        bsgemm.torch.prune(quantized(), 0.1)
     with pytest.raises(TypeError, match="int8"):
         quantized()(torch.ones(60, dtype=torch.int8))
 
