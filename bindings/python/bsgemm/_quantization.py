@@ -43,7 +43,7 @@ def quantized_outputs(
     out: tuple[Array, Array | None] | None,
     by_columns: bool = False,
 ) -> tuple[Array, Array, tuple[View, View | None]]:
-    """The values, the scales, and views of what is to be written. New values `by_columns` have their last axes swapped."""
+    """The values, the scales, and views of what is to be written. New values `by_columns` come transposed."""
     code, shape = quantized_code(dtype), _raw.shape_of(call.first)
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError(f"out is a {type(out).__name__}; expected a tuple of the values and the scales")

@@ -133,8 +133,8 @@ def choose_layers(model: nn.Module, include: Names, exclude: Names) -> tuple[dic
 def densify(model: nn.Module, include: Names = "*", *, exclude: Names = ()) -> list[str]:
     """Replaces sparse layers by dense ones that compute the same, and returns their names.
 
-    Each becomes the `Conv1D` that it was made from, or else an `nn.Linear`, with zeros at absent blocks and any gates or
-    scales multiplied in. One with a fused activation becomes an `nn.Sequential` of the two.
+    Each becomes the `Conv1D` that it was made from, or else an `nn.Linear`, with zeros at absent blocks and any gates
+    or scales multiplied in. One with a fused activation becomes an `nn.Sequential` of the two.
     """
     layers = Selection(model, SPARSE_CLASSES, "sparse", include, exclude).layers
     check_replaceable(model, layers, "densify")

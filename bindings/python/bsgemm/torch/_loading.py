@@ -65,7 +65,7 @@ def _sparse_replacements(model: nn.Module, state: Mapping[str, Any]) -> dict[nn.
                 raise CheckpointError(
                     f"the checkpoint has {name!r} with features {pattern.shape}; the model has {shape}"
                 )
-            activation = read_activation(state, f"{name}.") or (None, None)
+            activation: tuple[str | None, float | None] = read_activation(state, f"{name}.") or (None, None)
             if quantized:
                 if isinstance(module, Linear):  # Which the checkpoint must agree with.
                     activation = module.activation, module.slope

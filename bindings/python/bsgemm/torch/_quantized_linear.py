@@ -34,6 +34,8 @@ class QuantizedLinear(nn.Linear):
         input_dtype: The 8-bit type that each row of the input is quantised to, or None.
     """
 
+    weight: Tensor
+    weight_scale: Tensor
     was_conv1d = False
     bsgemm_header = bsgemm_activation = None  # Tools look up each key of a state dict as an attribute.
 
@@ -80,7 +82,7 @@ class QuantizedLinear(nn.Linear):
             weight = self.weight.clone() if self.weight.is_inference() else self.weight
             self.weight = weight.mT.contiguous().mT if weight.is_cuda else weight.contiguous()
             if self.weight_scale.is_inference():
-                self.weight_scale: Tensor = self.weight_scale.clone()
+                self.weight_scale = self.weight_scale.clone()
         self._mask = self.pattern.mask_on(torch.device("cpu") if weight.is_meta else weight.device)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -106,12 +108,11 @@ class QuantizedLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """From [..., in] to [..., out]."""
-        buffers, parameters = self._buffers, self._parameters  # Module.__getattr__ is slow.
-        weight, scales, bias = (
-            buffers["weight"],
-            buffers[SCALE],
-            parameters["bias"] if "bias" in parameters else self.bias,
-        )
+        weight, scales = self._buffers["weight"], self._buffers[SCALE]  # Module.__getattr__ is slow.
+        try:
+            bias = self._parameters["bias"]
+        except KeyError:  # It is parametrized.
+            bias = self.bias
         settings = self.weight_dtype, self.input_dtype, self.activation, self.slope
         if is_plain(input, weight) and _quantized_ops.is_ready(input, bias):
             return _quantized_ops.run_forward(self.pattern, input, bias, weight, scales, *settings, False)[0]

@@ -79,12 +79,12 @@ def _quantized_rows(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 
 def run_forward(pattern: Pattern, x: Tensor, bias: Optional, w: Tensor, w_scale: Tensor, *settings: Any) -> Any:
-    weight_dtype, input_dtype, *epilogue = settings
+    weight_dtype, input_dtype, activation, slope, keep = settings
     dtype, x_scale = x.dtype, None
     if input_dtype is not None:
         x, x_scale = _quantized_rows(aligned(x), input_dtype)
-    w = _typed(w, weight_dtype)
-    return multiply("forward", pattern, x, w, bias, None, *epilogue, out_dtype=dtype, scales=(x_scale, w_scale))
+    w, scales = _typed(w, weight_dtype), (x_scale, w_scale)
+    return multiply("forward", pattern, x, w, bias, None, activation, slope, keep, out_dtype=dtype, scales=scales)
 
 
 def _forward(x: Tensor, bias: Optional, w: Tensor, w_scale: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
