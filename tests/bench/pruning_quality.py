@@ -15,6 +15,7 @@ from bsgemm.torch._language_model import batches_of, perplexity, sequences_from
 
 LICENCES = [Path("/usr/share/common-licenses") / name for name in ("Apache-2.0", "GPL-3", "MPL-2.0")]
 METHODS = ("size", "units", "layer", "global")
+FORMATS = {"int8": ("int8", None), "fp8": ("float8_e4m3fn", None), "fp8-inputs": ("float8_e4m3fn", "float8_e4m3fn")}
 LENGTH, BLOCK, DAMPING = 256, 32, 0.01
 
 
@@ -57,6 +58,11 @@ def spread(sequences: Tensor, tokens: int) -> Tensor:
     return sequences[torch.linspace(0, len(sequences) - 1, min(tokens // LENGTH, len(sequences))).long()]
 
 
+def print_row(heading: str, model: nn.Module, held_out: list[Tensor], seconds: float) -> None:
+    cells = " | ".join(f"{perplexity(model, each):.2f}" for each in held_out)
+    print(f"| {heading} | {cells} | {seconds:.0f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"])
@@ -64,6 +70,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="the last two are calibrated")
     parser.add_argument("--tokens", type=int, default=8192, help="to calibrate on: %(default)s")
     parser.add_argument("--held-out", type=int, default=4096, help="tokens of each test text: %(default)s")
+    parser.add_argument("--quantize", nargs="+", default=[], choices=FORMATS, help="also measure each with 8 bits")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     arguments = parser.parse_args()
 
@@ -79,8 +86,11 @@ def main() -> None:
             if method != "dense":
                 prune(model, method, density, calibration)
             seconds = time.perf_counter() - start
-            cells = " | ".join(f"{perplexity(model, each):.1f}" for each in held_out)
-            print(f"| {name} | {density} | {method} | {cells} | {seconds:.0f} |", flush=True)
+            print_row(f"{name} | {density} | {method}", model, held_out, seconds)
+            for kind in arguments.quantize if method not in ("dense", "units") else ():
+                narrow, start = copy.deepcopy(model), time.perf_counter()
+                bsgemm.torch.quantize(narrow, *FORMATS[kind])
+                print_row(f"{name} | {density} | {method}, {kind}", narrow, held_out, time.perf_counter() - start)
 
 
 if __name__ == "__main__":

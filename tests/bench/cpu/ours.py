@@ -3,8 +3,10 @@
 import weakref
 from ctypes import byref, c_int64, c_void_p, sizeof
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import generated as c
 from abi import PRODUCTS, Functions
@@ -13,10 +15,10 @@ from cpu.problem import Array, Contender, Layer, aligned, poisoned
 F32, CPU = c.BSGEMM_F32, c.BSGEMM_CPU
 
 
-def view_of(array: Array) -> c.bsgemm_tensor:
+def view_of(array: NDArray[Any], dtype: int = F32) -> c.bsgemm_tensor:
     extents = c_int64 * c.BSGEMM_MAX_DIMS
     strides = (stride // array.itemsize for stride in array.strides)
-    return c.bsgemm_tensor(array.ctypes.data, F32, CPU, array.ndim, 0, extents(*array.shape), extents(*strides))
+    return c.bsgemm_tensor(array.ctypes.data, dtype, CPU, array.ndim, 0, extents(*array.shape), extents(*strides))
 
 
 class Call:

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
+Element = TypeVar("Element", bound=np.generic)
 CACHE_LINE = 64
 TOLERANCE = 1e-5  # of the largest element
 
 
-def aligned(values: Array) -> Array:
+def aligned(values: NDArray[Element]) -> NDArray[Element]:
     """A row-major copy that starts on a cache line, as PyTorch's tensors do."""
     memory = np.empty(values.nbytes + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
-    copy = memory[start : start + values.nbytes].view(np.float32).reshape(values.shape)
+    copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
     copy[...] = values
     return copy
 
