@@ -32,6 +32,12 @@ void check_each_kernel(int32_t device, const GroupedCases& cases) {
   });
 }
 
+void check_each_kernel(int32_t device, const ExpertsCases& cases) {
+  check_each_kernel(device, cases, [](const KernelRow& kernel, const ExpertsCase& test) {
+    return !kernel.only_in_place || test.gradients == 0;
+  });
+}
+
 GroupedCases with_weights_in_both_orders(const GroupedCases& cases) {
   GroupedCases all = cases;
   for (const GroupedCase& test : cases) all.emplace_back(test).common.w = Layout::kColumns;
@@ -88,9 +94,11 @@ GPU_TEST("each grouped kernel's epilogues", "[experts][kernels][epilogue]") {
 GPU_TEST("the layer of experts on each grouped kernel", "[experts][kernels][layer]") {
   const ExpertsCases cases{{.tokens = 150, .experts = 3, .width = 24, .inner = 328},
                            {.tokens = 9, .experts = 3, .width = 1096, .inner = 72, .router = Router::kHostile}};
-  check_each_kernel(device, for_each_pass(cases), [](const KernelRow& kernel, const ExpertsCase& test) {
-    return !kernel.only_in_place || test.gradients == 0;
-  });
+  check_each_kernel(device, for_each_pass(cases));
+}
+
+GPU_TEST("a small sample of each grouped kernel", "[experts][sample]") {
+  check_each_kernel(device, for_each_pass({{.tokens = 70, .experts = 2, .width = 72, .inner = 72}}));
 }
 
 GPU_TEST("16-bit grouped products run on tensor cores whatever their strides", "[experts][kernels][layouts]") {
