@@ -10,6 +10,16 @@ namespace {
 
 constexpr int kThreads = 128;
 
+/// 1 for a choice that is skipped, whose result is zeros. It takes no branch, so several can be in flight.
+template <typename T>
+__device__ __forceinline__ RealOf<T> weight_of(const Combination& work, int64_t token, int64_t k, bool is_routed) {
+  const View& view = work.weights;
+  const int64_t offset = place_offset(view, {0, token, k});
+  const bool is_given = is_routed && view.data != nullptr, is_wide = view.dtype != work.rows.dtype;
+  const T narrow = is_given && !is_wide ? static_cast<const T*>(view.data)[offset] : T{1};
+  return is_given && is_wide ? static_cast<const RealOf<T>*>(view.data)[offset] : static_cast<RealOf<T>>(narrow);
+}
+
 template <typename T>
 __global__ void __launch_bounds__(kThreads) combine(const __grid_constant__ Combination work, const VectorGrid grid) {
   using Real = RealOf<T>;
@@ -34,13 +44,7 @@ __global__ void __launch_bounds__(kThreads) combine(const __grid_constant__ Comb
       }
       Real weights[kInFlight];
 #pragma unroll
-      for (int k = 0; k < kInFlight; k++) {
-        const View& view = work.weights;
-        const int64_t offset = place_offset(view, {0, place.row, first + k});
-        const bool is_given = rows[k] >= 0 && view.data != nullptr, is_wide = view.dtype != work.rows.dtype;
-        const T narrow = is_given && !is_wide ? static_cast<const T*>(view.data)[offset] : T{1};
-        weights[k] = is_given && is_wide ? static_cast<const Real*>(view.data)[offset] : static_cast<Real>(narrow);
-      }
+      for (int k = 0; k < kInFlight; k++) weights[k] = weight_of<T>(work, place.row, first + k, rows[k] >= 0);
 #pragma unroll
       for (int k = 0; k < kInFlight; k++) {
         const Vector<Real> result = results[k].widened();

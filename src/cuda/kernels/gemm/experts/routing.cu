@@ -56,7 +56,8 @@ __device__ __forceinline__ void for_each_slot(const Sort& sort, Visit visit) {
       int bin = kSkipped;
       if (choices[round] >= 0 && choices[round] < sort.routing.experts) {
         const int64_t in_range = choices[round] - int64_t{blockIdx.x} * kRangeExperts;
-        bin = in_range < 0 ? kEarlier : in_range < kRangeExperts ? static_cast<int>(in_range) : kLater;
+        bin = in_range < kRangeExperts ? static_cast<int>(in_range) : kLater;
+        if (in_range < 0) bin = kEarlier;
       }
       visit(slot, slot < sort.slots ? bin : kLater);
     }

@@ -30,6 +30,25 @@ struct Step {
   Words weights[kLoads][2 * kFragments] = {};
   Words rows[kLoads][2][kRowLoads] = {};
 
+  /// From the `line`-th byte of the columns, which have `bytes`. A row whose address is 0 has zeros.
+  __device__ __forceinline__ void load(const uint64_t* columns, const uint64_t* row_starts, int64_t line,
+                                       int64_t bytes) {
+#pragma unroll
+    for (int load = 0; load < kLoads; load++) {
+      const int64_t at = line + (4 * load + lane_index() % 4) * kLoadBytes;
+      if (at >= bytes) continue;
+#pragma unroll
+      for (int i = 0; i < 2 * kFragments; i++) {
+        load_global<Reuse::kOnceWithNeighbours>(weights[load][i], columns[i] + at);
+      }
+#pragma unroll
+      for (int i = 0; i < 2 * kRowLoads; i++) {
+        if (row_starts[i % 2] == 0) continue;
+        load_global<Reuse::kOften>(rows[load][i % 2][i / 2], row_starts[i % 2] + at * kRowLoads + i / 2 * kLoadBytes);
+      }
+    }
+  }
+
   /// `widen(words, pair)` gives two of a load's weights as Half.
   template <typename Half, typename Widen>
   __device__ __forceinline__ void multiply(FloatFragment (&sums)[kFragments], Widen widen) const {
@@ -78,21 +97,7 @@ __device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const Groupe
 #pragma unroll 1
   for (int64_t line = first_byte; line < bytes; line += kWarps * kLineBytes) {
     Step<kWeightBytes> step;
-#pragma unroll
-    for (int load = 0; load < kLoads; load++) {
-      const int64_t at = line + (4 * load + lane_index() % 4) * kLoadBytes;
-      if (at >= bytes) continue;
-#pragma unroll
-      for (int i = 0; i < 2 * kFragments; i++) {
-        load_global<Reuse::kOnceWithNeighbours>(step.weights[load][i], columns[i] + at);
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * step.kRowLoads; i++) {
-        if (rows[i % 2] == 0) continue;
-        load_global<Reuse::kOften>(step.rows[load][i % 2][i / 2],
-                                   rows[i % 2] + at * step.kRowLoads + i / 2 * kLoadBytes);
-      }
-    }
+    step.load(columns, rows, line, bytes);
     if (lookahead > 0) prefetch(line + lookahead * kWarps * kLineBytes);
     switch_half_type(a.dtype, [&]<typename Half>(Half) BSGEMM_INLINED {
       if constexpr (kWeightBytes == 2) {

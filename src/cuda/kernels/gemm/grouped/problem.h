@@ -27,7 +27,8 @@ struct Operand {
 /// out = a b[g] in the rows of each group g, or if it `sums_rows`, out[g] = a^T b over them.
 struct GroupedGemm {
   bool sums_rows = false, gated = false;
-  int32_t rows = 0, groups = 0;
+  int32_t rows = 0;
+  uint32_t groups = 0;
   Integers ends;
   Operand a, b;
   View out;
@@ -43,14 +44,14 @@ struct GroupedGemm {
   }
   /// Under the worst `ends`. It is a double because it need not fit an integer.
   [[nodiscard]] double most_tiles(int32_t tile_rows, int32_t tile_cols) const {
-    const int64_t down =
-        sums_rows ? int64_t{groups} * ceil_div(a.cols, tile_rows) : int64_t{rows} / tile_rows + std::min(groups, rows);
+    const int64_t down = sums_rows ? int64_t{groups} * ceil_div(a.cols, tile_rows)
+                                   : int64_t{rows} / tile_rows + std::min<int64_t>(groups, rows);
     return static_cast<double>(down) * tiles_across(tile_cols);
   }
   /// Whether it has terms to sum, and its tiles and their coordinates past an edge can be counted in 31 bits.
   [[nodiscard]] bool fits_32_bits(int32_t tile_rows, int32_t tile_cols) const {
     constexpr int32_t kLongestSide = (1 << 29) - 1024;
-    return std::min({rows, a.rows, a.cols, b.rows, groups}) > 0 && rows <= INT32_MAX - 1024 &&
+    return groups > 0 && std::min({rows, a.rows, a.cols, b.rows}) > 0 && rows <= INT32_MAX - 1024 &&
            std::max(a.cols, b.cols) <= kLongestSide && most_tiles(tile_rows, tile_cols) < 0x1p30 &&
            tiles_across(tile_cols) < 1 << 24;
   }
@@ -64,7 +65,7 @@ inline GroupedGemm as_gemm(const GroupedProduct& grouped) {
   GroupedGemm gemm{.sums_rows = product.kind == ProductKind::kBackwardWeights,
                    .gated = grouped.gated,
                    .rows = rows,
-                   .groups = static_cast<int32_t>(grouped.groups()),
+                   .groups = static_cast<uint32_t>(grouped.groups()),
                    .ends = grouped.ends,
                    .a = {product.a, source_rows, inner, grouped.gather},
                    .b = {product.b, inner, cols, {}},

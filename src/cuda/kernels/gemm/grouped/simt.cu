@@ -67,8 +67,9 @@ template <int kTileRows>
 class RestWalk {
  public:
   __device__ __forceinline__ bool next(const GroupedGemm& gemm, GroupedTile& tile) {
-    if (index_ == blockIdx.x) {
-      for (uint32_t group = lane_index(); group < static_cast<uint32_t>(gemm.groups); group += 32) {
+    if (first_row_ < 0) {
+      first_row_ = 0;
+      for (uint32_t group = lane_index(); group < gemm.groups; group += 32) {
         first_row_ = max(first_row_, clamped_end(gemm, group));
       }
       first_row_ = reduce_lanes(32, first_row_, [](int32_t a, int32_t b) { return max(a, b); });
@@ -84,7 +85,7 @@ class RestWalk {
 
  private:
   int64_t index_ = blockIdx.x;
-  int32_t first_row_ = 0;
+  int32_t first_row_ = -1;
 };
 
 template <typename Real>
@@ -111,6 +112,24 @@ __device__ __forceinline__ void load_b(const SimtParams& params, const GroupedTi
   b.load(
       params.b_lines, tile.group, line, b.along_terms ? term : col.in_b,
       b.along_terms ? clipped(term, kVectorLength, tile.terms) : clipped(col.in_out, kVectorLength, gemm.out_cols()));
+}
+
+template <typename Real, int kOwnRows>
+__device__ __forceinline__ void write_sums(const GroupedGemm& gemm, const GroupedTile& tile, int own_row, int own_col,
+                                           const Real (&sums)[kOwnRows][2 * kVectorLength]) {
+  const GroupedWriter<Real, false> writer(gemm);
+#pragma unroll 1
+  for (int index = 0; index < 2 * min(kOwnRows, tile.rows - own_row); index += gemm.gated ? 2 : 1) {
+    Vector<Real> first, second;
+#pragma unroll
+    for (int n = 0; n < kOwnRows * 2 * kVectorLength; n++) {
+      const Real sum = sums[n / (2 * kVectorLength)][n % (2 * kVectorLength)];
+      if (n / kVectorLength == index) first.at[n % kVectorLength] = sum;
+      if (n / kVectorLength % 2 == 1 && n / kVectorLength == index + 1) second.at[n % kVectorLength] = sum;
+    }
+    writer.write(tile.group, tile.row + own_row + index / 2, int64_t{tile.col} + own_col + index % 2 * kRun, first,
+                 second);
+  }
 }
 
 template <typename Real>
@@ -150,19 +169,7 @@ __global__ void __launch_bounds__(kThreads, kCtasPerMultiprocessor)
         }
       }
     }
-    const GroupedWriter<Real, false> writer(gemm);
-#pragma unroll 1
-    for (int index = 0; index < 2 * min(kOwnRows, tile.rows - own_row); index += gemm.gated ? 2 : 1) {
-      Vector<Real> first, second;
-#pragma unroll
-      for (int n = 0; n < kOwnRows * 2 * kVectorLength; n++) {
-        const Real sum = sums[n / (2 * kVectorLength)][n % (2 * kVectorLength)];
-        if (n / kVectorLength == index) first.at[n % kVectorLength] = sum;
-        if (n / kVectorLength % 2 == 1 && n / kVectorLength == index + 1) second.at[n % kVectorLength] = sum;
-      }
-      writer.write(tile.group, tile.row + own_row + index / 2, int64_t{tile.col} + own_col + index % 2 * kRun, first,
-                   second);
-    }
+    write_sums(gemm, tile, own_row, own_col, sums);
     __syncwarp();
   }
 }

@@ -20,7 +20,7 @@ constexpr int kWarps = 8;
 /// Matrices of `lines` x `length`, which are row-major in `to`.
 struct Copy {
   View from, to;
-  int64_t matrices, lines, length;
+  int64_t matrices = 0, lines = 0, length = 0;
 };
 
 __device__ __forceinline__ uint2 load_bytes(const uint8_t* start, int64_t stride, VectorPart part) {
@@ -111,7 +111,7 @@ class StagedCall {
 
   GroupedCall call_;
   WorkspaceLayout layout_;
-  std::array<Copy, 2> copies_{};
+  std::array<Copy, 2> copies_;
   size_t count_ = 0;
 };
 

@@ -13,7 +13,7 @@ namespace bsgemm::cuda::grouped {
 
 /// A group's end, before the running maximum. 0 for a group that does not exist.
 __device__ __forceinline__ int32_t clamped_end(const GroupedGemm& gemm, uint32_t group) {
-  if (group >= static_cast<uint32_t>(gemm.groups)) return 0;
+  if (group >= gemm.groups) return 0;
   return static_cast<int32_t>(min(max(gemm.ends.at(group), int64_t{0}), int64_t{gemm.rows}));
 }
 
@@ -32,13 +32,13 @@ class GroupCursor {
   __device__ __forceinline__ bool find(const GroupedGemm& gemm, Index item, ItemsOf items_of, GroupItem<Index>& found) {
 #pragma unroll 1
     while (item >= shuffle(items_end_, 31)) {
-      if (groups_read_ >= static_cast<uint32_t>(gemm.groups)) return false;
+      if (groups_read_ >= gemm.groups) return false;
       const uint32_t group = groups_read_ + lane_index();
       const int32_t first_row = shuffle(end_, 31);
       end_ = scan_lanes(max(clamped_end(gemm, group), first_row), [](int32_t a, int32_t b) { return max(a, b); });
       const int32_t end_before = __shfl_up_sync(kAllLanes, end_, 1);
       rows_ = end_ - (lane_index() == 0 ? first_row : end_before);
-      const Index items = group < static_cast<uint32_t>(gemm.groups) ? items_of(rows_) : 0;
+      const Index items = group < gemm.groups ? items_of(rows_) : 0;
       items_end_ = shuffle(items_end_, 31) + scan_lanes(items);
       groups_read_ += 32;
     }

@@ -26,9 +26,8 @@ struct GroupedTiles {
 
   /// The sum of an empty group is one step of zeros.
   [[nodiscard]] __device__ int steps(const grouped::GroupedTile& tile) const {
-    return (max(tile.terms, 1) - 1 >> (left.element_bytes == 2 ? 5 : 4)) + 1;
+    return static_cast<int>(ceil_div(int64_t{max(tile.terms, 1)} * left.element_bytes, kDepthBytes));
   }
-  static_assert(kDepthBytes == 64);
 };
 
 using GroupedWalk = grouped::TileWalk<GroupedTiles::kRows, GroupedTiles::kCols, uint32_t>;

@@ -277,7 +277,7 @@ class GradientEnding {
     held_.get(box * kBoxFragments + j, sums);
     SmemFragments<false>::load(gates, buffers_.fragment(0, j));
     SmemFragments<false>::load(values, buffers_.fragment(1, j));
-    const float slope = params_.gradient.slope.read<float>();
+    const auto slope = params_.gradient.slope.read<float>();
     // Half a fragment at a time, for want of registers.
 #pragma unroll
     for (int first = 0; first < 8; first += 4) {

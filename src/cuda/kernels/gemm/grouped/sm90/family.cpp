@@ -67,7 +67,7 @@ class WgmmaFamily final : public GroupedFamily {
     if (!is_16_bit_float(gemm.a.view.dtype) || !gemm.fits_32_bits(kGroupedRows, kGroupedCols)) return std::nullopt;
     const std::string_view hinted = call.variant_of(kFamily);
     // Where most groups have one row of tiles, a pair has nothing to share.
-    const int64_t usual_rows = gemm.sums_rows ? gemm.a.cols : gemm.rows / gemm.groups;
+    const int64_t usual_rows = gemm.sums_rows ? gemm.a.cols : gemm.rows / int64_t{gemm.groups};
     const bool pairs = gpu_.multiprocessors > 1 && !hinted.starts_with(kAlone) &&
                        (hinted.starts_with(kPair) || usual_rows > kGroupedRows);
     return Choice{{.family = kFamily,

@@ -27,6 +27,41 @@ __device__ __forceinline__ void multiply(TileSums& sums, uint32_t stage, int war
   wgmma_commit();
 }
 
+/// The chores of one tile, spread evenly over the steps of the next. The two warpgroups take turns.
+template <typename Ending>
+class Chores {
+ public:
+  __device__ Chores(Ending& ending, int32_t terms, int warpgroup)
+      : ending_(ending), terms_(terms), wait_(terms / 2 * warpgroup) {}
+
+  /// Does one if it is due after another step, or `at_once`. Returns whether any are left.
+  __device__ __forceinline__ bool advance(const grouped::GroupedTile& tile, bool at_once) {
+    if (!ending_.has_chores()) return false;
+    wait_ -= ending_.most_chores() * kBoxSide;
+    if (wait_ < 0 || at_once) {
+      ending_.do_chore(tile);
+      wait_ += terms_;
+    }
+    return ending_.has_chores();
+  }
+
+ private:
+  Ending& ending_;
+  int32_t terms_, wait_;
+};
+
+/// As multiply(), for b in either order.
+template <typename Half, bool kSumsRows>
+__device__ __forceinline__ void multiply_step(const GroupedParams& params, TileSums& sums, uint32_t stage,
+                                              int warpgroup, int32_t terms_left, bool adds) {
+  if (!kSumsRows && params.b_map.column_major) {
+    multiply<Half, kSumsRows, true>(sums, stage, warpgroup, terms_left, adds);
+  } else {
+    multiply<Half, kSumsRows, false>(sums, stage, warpgroup, terms_left, adds);
+  }
+}
+
+/// The loop over a tile's steps goes on until the chores are done too, so that their code stands once.
 template <typename Half, bool kSumsRows, typename Ending>
 __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pipeline, int warp) {
   wait_for_prior_grid();
@@ -40,31 +75,21 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
     pipeline.consumer_wait();
     const int32_t terms = warp_uniform(slot.in(pipeline.memory).terms);
     const bool has_rows = warp_uniform(slot.in(pipeline.memory).rows) > warpgroup * kBoxSide;
-    // The chores of the tile before are spread evenly over the steps, and the warpgroups take turns.
-    int32_t until_chore = terms / 2 * warpgroup;
+    Chores chores(ending, terms, warpgroup);
     uint32_t in_use = 0;
     fence_accumulators(sums);
 #pragma unroll 1
     for (int32_t left = terms;;) {
       if (left > 0) {
         if (left < terms) pipeline.consumer_wait();
-        if (has_rows && (kSumsRows || !params.b_map.column_major)) {
-          multiply<Half, kSumsRows, false>(sums, pipeline.data(), warpgroup, left, left < terms);
-        } else if (!kSumsRows && has_rows) {
-          multiply<Half, kSumsRows, true>(sums, pipeline.data(), warpgroup, left, left < terms);
-        }
+        if (has_rows) multiply_step<Half, kSumsRows>(params, sums, pipeline.data(), warpgroup, left, left < terms);
         wgmma_wait<1>();
         if (left < terms) empty.arrive(in_use);
         in_use = pipeline.barrier_offset();
         pipeline.advance();
         left -= kBoxSide;
-        if (ending.has_chores()) until_chore -= ending.most_chores() * kBoxSide;
       }
-      if (ending.has_chores() && (until_chore < 0 || left <= 0)) {
-        ending.do_chore(slot.previous().in(pipeline.memory));
-        until_chore += terms;
-      }
-      if (left <= 0 && !ending.has_chores()) break;
+      if (!chores.advance(slot.previous().in(pipeline.memory), left <= 0) && left <= 0) break;
     }
     wgmma_wait();
     fence_accumulators(sums);

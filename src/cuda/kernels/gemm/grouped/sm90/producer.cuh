@@ -81,43 +81,24 @@ class GroupedProducer {
   __device__ __forceinline__ void load_tile(const grouped::GroupedTile& tile, bool shares_b) {
     const bool gathers = gemm_.a.gather.data != nullptr;
     const grouped::TileColumn column = grouped::TileColumn::at<kBoxSide>(gemm_, tile.col, warp_ * kBoxSide);
-    const auto b_col = static_cast<int32_t>(column.in_b);
     // A box that is wholly outside is not loaded. Whatever lies in its place goes into sums that are never written.
     const bool has_b = column.in_out < params_.out_cols;
     const bool has_a = !gathers && warp_ * kBoxSide < tile.rows;
-    const int line = warp_ * kWarpLines + lane_index() % kWarpLines;
+    const bool loads_b = has_b && (!shares_b || warp_ % 2 == rank()) && lane_index() == 0;
     grouped::GatherIndex index;
-    if (gathers) {
-      index.load(gemm_.a.gather, (kSumsRows ? tile.first_term : tile.row) + line,
-                 line < (kSumsRows ? tile.terms : tile.rows));
-    }
+    if (gathers) load_index(index, tile, 0);
     pipeline_.producer_acquire();
     // The sum of an empty group is one step of zeros.
     announce({tile.group, tile.row, tile.col, tile.rows, 0, max(tile.terms, 1)});
 #pragma unroll 1
     for (int32_t term = 0;;) {
-      const int32_t first = tile.first_term + term, left = tile.terms - term;
-      const uint32_t stage = pipeline_.data();
       const Mbarrier full = pipeline_.full();
-      if (has_b && (!shares_b || warp_ % 2 == rank()) && lane_index() == 0) {
-        const BoxCoordinates at(params_.b_map,
-                                kSumsRows ? ragged_corner(first, left, b_col) : BoxCorner{term, b_col, 0, tile.group});
-        const uint32_t to = stage + (kGroupedBoxesDown + warp_) * kBoxBytes;
-        if (shares_b) {
-          tma_load_multicast(to, params_.b_map.descriptor, at, full);
-        } else {
-          tma_load(to, params_.b_map.descriptor, at, full);
-        }
-      }
-      if (has_a && lane_index() == 0) {
-        const int32_t side = tile.row + warp_ * kBoxSide;
-        tma_load(stage + warp_ * kBoxBytes, params_.a_map.descriptor,
-                 {false, false, kSumsRows ? ragged_corner(first, left, side) : BoxCorner{side, term, 0, 0}}, full);
-      }
+      if (loads_b) load_b(tile, term, static_cast<int32_t>(column.in_b), shares_b);
+      if (has_a && lane_index() == 0) load_a(tile, term);
       __syncwarp();
       if (gathers) {
         gather_rows(index.source(gemm_.a.rows), kSumsRows ? tile.row : term);
-        if (kSumsRows) index.load(gemm_.a.gather, first + kBoxSide + line, kBoxSide + line < left);
+        if (kSumsRows) load_index(index, tile, term + kBoxSide);
         full.track_cp_async();
         __syncwarp();
       }
@@ -129,11 +110,38 @@ class GroupedProducer {
     }
   }
 
+  __device__ __forceinline__ void load_a(const grouped::GroupedTile& tile, int32_t term) const {
+    const int32_t side = tile.row + warp_ * kBoxSide;
+    const BoxCorner corner =
+        kSumsRows ? ragged_corner(tile.first_term + term, tile.terms - term, side) : BoxCorner{side, term, 0, 0};
+    tma_load(pipeline_.data() + warp_ * kBoxBytes, params_.a_map.descriptor, {false, false, corner}, pipeline_.full());
+  }
+
+  __device__ __forceinline__ void load_b(const grouped::GroupedTile& tile, int32_t term, int32_t col,
+                                         bool to_pair) const {
+    const BoxCorner corner =
+        kSumsRows ? ragged_corner(tile.first_term + term, tile.terms - term, col) : BoxCorner{term, col, 0, tile.group};
+    const uint32_t to = pipeline_.data() + (kGroupedBoxesDown + warp_) * kBoxBytes;
+    if (to_pair) {
+      tma_load_multicast(to, params_.b_map.descriptor, {params_.b_map, corner}, pipeline_.full());
+    } else {
+      tma_load(to, params_.b_map, corner, pipeline_.full());
+    }
+  }
+
+  /// For this lane's line of the step from `term`.
+  __device__ __forceinline__ void load_index(grouped::GatherIndex& index, const grouped::GroupedTile& tile,
+                                             int32_t term) const {
+    const int line = term + warp_ * kWarpLines + lane_index() % kWarpLines;
+    index.load(gemm_.a.gather, (kSumsRows ? tile.first_term : tile.row) + line,
+               line < (kSumsRows ? tile.terms : tile.rows));
+  }
+
   /// Lays out the warp's lines as TMA would, from a's column `first_col` on. Lane l has the `source` of line l.
   __device__ __forceinline__ void gather_rows(int32_t source, int32_t first_col) const {
     constexpr int kLinesAtOnce = 32 / kLineVectors;
     const uint32_t vector = threadIdx.x % kLineVectors, first_line = threadIdx.x % 32 / kLineVectors;
-    const uint32_t col = first_col + 8 * vector;
+    const uint32_t col = first_col + 8 * vector, cols = gemm_.a.cols;
     const std::byte* column = static_cast<const std::byte*>(gemm_.a.view.data) + 2 * col;
     const auto pitch = static_cast<int32_t>(2 * gemm_.a.view.row_stride);
     const uint32_t to = pipeline_.data() + vector / 8 * kBoxBytes +
@@ -141,8 +149,7 @@ class GroupedProducer {
 #pragma unroll
     for (int line = 0; line < kWarpLines; line += kLinesAtOnce) {
       grouped::copy_from_row((to ^ line % 8 * 16) + line * kBoxPitch, column, pitch,
-                             shuffle(source, static_cast<int>(first_line) + line),
-                             col < static_cast<uint32_t>(gemm_.a.cols));
+                             shuffle(source, static_cast<int>(first_line) + line), col < cols);
     }
   }
 
