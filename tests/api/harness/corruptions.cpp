@@ -127,7 +127,8 @@ class OptionCorrupter {
   OptionCorrupter(const Call& valid, const Visit& visit) : valid_(valid), visit_(&visit) {}
 
   void corrupt_fields() const {
-    for (const size_t size : {size_t{0}, sizeof(Options) - 8})
+    // Release 1.0's struct ended with the hint.
+    for (const size_t size : {size_t{0}, offsetof(Options, kernel_hint)})
       offer("options too small", "size", [&](Options& o) { o.size = size; });
     offer("negative threads", "threads", [](Options& o) { o.threads = -1; });
     for (const int32_t value : {-1, 6})
