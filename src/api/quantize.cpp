@@ -76,8 +76,11 @@ bsgemm_status bsgemm_quantize(const bsgemm_tensor* x, const bsgemm_tensor* value
     Quantization problem{.scaling = read.scaling, .cols = from.shape[0]};
     Folder folder(from.shape.leading(2), from.shape[1]);
     add_views(folder, problem, from, to, Inner::kRows, row_scales, Inner::kRows);
-    if (writes_only_one_scale(problem, to)) return backend.run(one_empty_row(problem), call.execution());
-    folder.fold(problem.batch, problem.rows);
+    if (writes_only_one_scale(problem, to)) {
+      problem = one_empty_row(problem);
+    } else {
+      folder.fold(problem.batch, problem.rows);
+    }
     backend.run(problem, call.execution());
   });
 }
@@ -100,7 +103,10 @@ bsgemm_status bsgemm_quantize_weights(const bsgemm_plan* plan, const bsgemm_tens
     Quantization problem{.scaling = read.scaling, .storage = storage, .rows = geometry.rows, .cols = geometry.cols};
     Folder folder(batch);
     add_views(folder, problem, from, to, inner_of(storage), column_scales, Inner::kMatrix);
-    if (writes_only_one_scale(problem, to)) return plan->backend->run(one_empty_row(problem), call.execution());
+    if (writes_only_one_scale(problem, to)) {
+      plan->backend->run(one_empty_row(problem), call.execution());
+      return;
+    }
     folder.fold(problem.batch);
     if (plan->is_dense()) {
       plan->backend->run(transposed(problem), call.execution());

@@ -87,7 +87,10 @@ struct ColumnStrips {
   void clear_unused(int64_t entry, int64_t strip) const {
     const BlockTiles values = blocks(problem.values, entry);
     const auto col = static_cast<int32_t>(strip);
-    if (problem.storage == Storage::kDense) return clear(values(0, {0, col}), {geometry.rows, lines(strip)});
+    if (problem.storage == Storage::kDense) {
+      clear(values(0, {0, col}), {geometry.rows, lines(strip)});
+      return;
+    }
     for (const auto [row, block] : pattern.by_col()[col]) {
       const Extent extent = inside(geometry, {row, col});
       if (extent.rows == geometry.block_rows && extent.cols == geometry.block_cols) continue;
@@ -122,9 +125,13 @@ void convert(const Rectangle& rectangle, const Tile& scales) {
 }
 
 void convert(const Rectangle& rectangle, const Tile& scales) {
-  if (rectangle.values.dtype == DType::kI8) return convert<DType::kI8>(rectangle, scales);
-  if (rectangle.values.dtype == DType::kE4M3) return convert<DType::kE4M3>(rectangle, scales);
-  convert<DType::kE5M2>(rectangle, scales);
+  if (rectangle.values.dtype == DType::kI8) {
+    convert<DType::kI8>(rectangle, scales);
+  } else if (rectangle.values.dtype == DType::kE4M3) {
+    convert<DType::kE4M3>(rectangle, scales);
+  } else {
+    convert<DType::kE5M2>(rectangle, scales);
+  }
 }
 
 template <typename Strips>

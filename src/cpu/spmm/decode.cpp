@@ -73,7 +73,8 @@ class alignas(kCacheLine) Worker {  // Aligned, as its neighbours in memory belo
     const int64_t block_bytes = weights_.block_stride * size;
     const int64_t cross_bytes = (Transposed ? weights_.grid_row_stride : weights_.grid_col_stride) * size;
     const bool is_whole_row = row < (Transposed ? whole_cols_ : whole_rows_);
-    const int64_t whole = is_whole_row ? (Transposed ? whole_rows_ : whole_cols_) : 0;
+    const int64_t whole_crosses = Transposed ? whole_rows_ : whole_cols_;
+    const int64_t whole = is_whole_row ? whole_crosses : 0;
     const bool is_gated = product_.gate.data != nullptr;
     const int64_t block_cols = geometry_.block_cols, first_col = first_col_;
     const Real* const row_inputs = Transposed ? nullptr : inputs_.row(0) + pattern_.packed_offset(row);
