@@ -96,7 +96,7 @@ TEST_CASE("a CTA tile's splits take each of its steps once", "[schedule]") {
 TEST_CASE("a chain's sum is split in a cluster where the workspace would outgrow its operands", "[schedule]") {
   const auto split = [](int64_t rows, int64_t middle) {
     const DenseWork work{1, rows, 64, ceil_div(middle, 128), 256.0 * static_cast<double>(rows + middle)};
-    const ChainSplit found = best_chain_split(work, {2, 64}, 1024, kH100);
+    const ChainSplit found = best_chain_split(work, {2, 64}, 1024, true, kH100);
     CHECK(std::min(found.parts, found.ranks) == 1);
     CHECK(found.parts * found.ranks <= work.steps);
     if (found.parts > 1) CHECK(static_cast<double>(256 * rows * found.parts) < work.operand_bytes);
