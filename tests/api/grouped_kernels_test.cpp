@@ -71,12 +71,14 @@ GPU_TEST("each grouped kernel's epilogues", "[experts][kernels][epilogue]") {
                          .bias = true,
                          .activation = BSGEMM_ACTIVATION_GELU,
                          .preactivation = true};
+  const EpilogueSpec biased{.bias = true, .activation = BSGEMM_ACTIVATION_GELU_TANH, .preactivation = true};
   GroupedCases cases;
-  for (const EpilogueSpec& epilogue : {kSilu, kSiluSaved, all}) {
+  for (const EpilogueSpec& epilogue : {kSilu, kSiluSaved, biased, all}) {
     cases.push_back(
         {.sizes = {135, 5}, .rest = 2, .k = 24, .n = 400, .source_rows = 30, .gated = true, .epilogue = epilogue});
   }
   cases.push_back({.sizes = {70, 5}, .k = 24, .n = 272, .epilogue = all});
+  cases.push_back({.sizes = {70, 5}, .k = 24, .n = 328, .epilogue = {.bias = true}});
   check_each_kernel(device, with_weights_in_both_orders(cases));
   GroupedCases sums;
   for (const Layout layout : {Layout::kContiguous, Layout::kColumns}) {
@@ -95,6 +97,17 @@ GPU_TEST("the layer of experts on each grouped kernel", "[experts][kernels][laye
   const ExpertsCases cases{{.tokens = 150, .experts = 3, .width = 24, .inner = 328},
                            {.tokens = 9, .experts = 3, .width = 1096, .inner = 72, .router = Router::kHostile}};
   check_each_kernel(device, for_each_pass(cases));
+}
+
+GPU_TEST("each grouped kernel with 8-bit weights", "[experts][kernels][quantized]") {
+  ExpertsCases cases;
+  for (const int32_t w_type : k8BitTypes) {
+    cases.push_back(
+        {.tokens = 40, .experts = 2, .width = 272, .inner = 80, .saves = true, .common = {.w_type = w_type}});
+  }
+  check_each_kernel(device, cases, [](const KernelRow& /*kernel*/, const ExpertsCase& test) {
+    return test.common.dtype != BSGEMM_F64;
+  });
 }
 
 GPU_TEST("a small sample of each grouped kernel", "[experts][sample]") {

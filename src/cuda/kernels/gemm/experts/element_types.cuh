@@ -20,13 +20,17 @@ using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <typename T>
 class LoadedVector {
  public:
+  __device__ __forceinline__ void load_aligned(const T* start) {
+#pragma unroll
+    for (int i = 0; i < kWords; i += 4) {
+      const uint4 loaded = reinterpret_cast<const uint4*>(start)[i / 4];
+      memcpy(words_ + i, &loaded, sizeof(loaded));
+    }
+  }
+
   __device__ __forceinline__ void load(const T* start, int64_t stride, VectorPart part) {
     if (is_aligned_vector(start, stride, part)) {
-#pragma unroll
-      for (int i = 0; i < kWords; i += 4) {
-        const uint4 loaded = reinterpret_cast<const uint4*>(start)[i / 4];
-        memcpy(words_ + i, &loaded, sizeof(loaded));
-      }
+      load_aligned(start);
     } else {
       const Vector<T> vector = load_strided(start, stride, part);
       uint32_t words[kWords];

@@ -97,14 +97,19 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 6 : 3)
   }
 }
 
-/// A thread for each slot.
+constexpr int kSlotLanes = 8;
+
 __global__ void __launch_bounds__(kThreads)
     weights_gradient(const __grid_constant__ HiddenGradient work, const float* dots, int32_t parts) {
   launch_dependents_then_wait();
-  for (int64_t slot = thread_in_grid(); slot < work.layer.rows(); slot += threads_in_grid()) {
-    const int64_t row = work.row_of_slot[slot];
-    float dot = 0;
-    for (int32_t part = 0; row >= 0 && part < parts; part++) dot += dots[row * parts + part];
+  const int64_t slot = thread_in_grid() / kSlotLanes;
+  const int64_t row = slot < work.layer.rows() ? work.row_of_slot[slot] : -1;
+  float dot = 0;
+#pragma unroll 4
+  for (int32_t part = lane_index() % kSlotLanes; part < (row < 0 ? 0 : parts); part += kSlotLanes)
+    dot += dots[row * parts + part];
+  dot = reduce_lanes(kSlotLanes, dot, [](float a, float b) { return a + b; });
+  if (slot < work.layer.rows() && lane_index() % kSlotLanes == 0) {
     store_element(work.dweights, slot_offset(work.dweights, work.layer, static_cast<uint32_t>(slot)), dot);
   }
 }
@@ -117,8 +122,8 @@ void launch_hidden_gradient(const HiddenGradient& gradient, cudaStream_t stream)
 }
 
 void launch_weights_gradient(const HiddenGradient& gradient, const float* dots, int32_t parts, cudaStream_t stream) {
-  launch_kernel(weights_gradient, strided_grid(ceil_div(gradient.layer.rows(), kThreads), kThreads), stream, gradient,
-                dots, parts);
+  const auto ctas = static_cast<unsigned>(ceil_div(gradient.layer.rows() * kSlotLanes, kThreads));
+  launch_kernel(weights_gradient, {ctas, kThreads}, stream, gradient, dots, parts);
 }
 
 }  // namespace bsgemm::cuda::experts

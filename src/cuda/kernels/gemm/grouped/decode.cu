@@ -16,9 +16,13 @@ constexpr int kWarps = 4, kCtasPerMultiprocessor = 4;
 constexpr int kRows = kFragmentSide, kFragments = 2, kCols = kFragments * kFragmentSide;
 /// In a step a warp takes one cache line of each column's weights, as two loads of 16 bytes by four lanes.
 constexpr int kLineBytes = 128, kLoadBytes = 16, kLoads = kLineBytes / (4 * kLoadBytes);
-/// Up to so many rows for each group on average. With more, the tiled kernels are quicker, though 8-bit weights must
-/// then be copied first.
-constexpr int64_t kFewRows = 8, kFewRowsFor8Bits = 48;
+
+/// Up to so many rows for each group on average. With more, a tiled kernel is quicker.
+int64_t few_rows(const GroupedGemm& gemm, const Gpu& gpu) {
+  if (is_8_bit(gemm.b.view.dtype)) return 96;  // The others must first widen the weights.
+  // Hopper's streams weights about as fast, if it has enough of its larger tiles.
+  return gpu.runs_sm90a && 2 * gemm.most_tiles(128, 256) >= gpu.multiprocessors ? 2 : kRows;
+}
 
 using Words = uint32_t[kLoadBytes / 4];
 
@@ -69,7 +73,7 @@ struct Step {
 };
 
 template <int kWeightBytes>
-__device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const GroupedTile& tile, int lookahead,
+__device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const GroupedTile& tile, int prefetched_steps,
                                            FloatFragment (&sums)[kFragments]) {
   const View &a = gemm.a.view, &b = gemm.b.view;
   const auto weights_of = [&](int in_tile) {
@@ -79,10 +83,9 @@ __device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const Groupe
   const int64_t bytes = int64_t{tile.terms} * kWeightBytes;
   const int first_byte = warp_index() * kLineBytes;
   const uint64_t own_column = weights_of(lane_index());
-  const auto prefetch = [&](int64_t at) {
-    if (at < bytes) prefetch_to_l2(own_column + at);
-  };
-  for (int step = 0; step < lookahead; step++) prefetch(first_byte + step * kWarps * kLineBytes);
+  for (int step = 0; step < prefetched_steps; step++) {
+    if (const int at = first_byte + step * kWarps * kLineBytes; at < bytes) prefetch_to_l2(own_column + at);
+  }
   wait_then_launch_dependents();
 
   uint64_t columns[2 * kFragments], rows[2];
@@ -98,7 +101,6 @@ __device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const Groupe
   for (int64_t line = first_byte; line < bytes; line += kWarps * kLineBytes) {
     Step<kWeightBytes> step;
     step.load(columns, rows, line, bytes);
-    if (lookahead > 0) prefetch(line + lookahead * kWarps * kLineBytes);
     switch_half_type(a.dtype, [&]<typename Half>(Half) BSGEMM_INLINED {
       if constexpr (kWeightBytes == 2) {
         step.template multiply<Half>(sums, [](const Words& words, int pair) { return words[pair]; });
@@ -112,22 +114,23 @@ __device__ __forceinline__ void accumulate(const GroupedGemm& gemm, const Groupe
   }
 }
 
-/// After another of these kernels, which lets it start only once `ends` are complete, it `starts_early`: it finds its
-/// first tile and prefetches weights before it waits, so memory stays busy from one product to the next.
+/// After another of these kernels, which lets it start only once `ends` are complete, it may have `prefetched_steps`:
+/// it finds its first tile and prefetches weights before it waits, so memory stays busy from one product to the next.
 __global__ void __launch_bounds__(32 * kWarps, kCtasPerMultiprocessor)
-    grouped_decode(const __grid_constant__ GroupedGemm gemm, int lookahead, bool starts_early) {
+    grouped_decode(const __grid_constant__ GroupedGemm gemm, int prefetched_steps) {
   // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
   __shared__ float warp_sums[kWarps][kFragments][8][32];
-  if (!starts_early) wait_then_launch_dependents();
+  if (prefetched_steps == 0) wait_then_launch_dependents();
   TileWalk<kRows, kCols, uint32_t> walk;
 #pragma unroll 1
   for (GroupedTile tile{}; walk.next(gemm, tile);) {
     FloatFragment sums[kFragments] = {};
     if (is_8_bit(gemm.b.view.dtype)) {
-      accumulate<1>(gemm, tile, lookahead, sums);
+      accumulate<1>(gemm, tile, prefetched_steps, sums);
     } else {
-      accumulate<2>(gemm, tile, lookahead, sums);
+      accumulate<2>(gemm, tile, prefetched_steps, sums);
     }
+    prefetched_steps = 0;
     const int warp = warp_index();
     __syncthreads();
 #pragma unroll
@@ -162,7 +165,7 @@ class DecodeFamily final : public GroupedFamily {
         gemm.a.cols % (kLoadBytes / size_of(weights.dtype)) != 0) {
       return std::nullopt;
     }
-    const int64_t few = std::max<int64_t>(kRows, gemm.groups * (is_8_bit(weights.dtype) ? kFewRowsFor8Bits : kFewRows));
+    const int64_t few = std::max<int64_t>(kRows, gemm.groups * few_rows(gemm, gpu_));
     if (gemm.rows > few && !find_hint(call.preferences.kernel_hint, kFamily, call.called_as)) return std::nullopt;
     return Choice{{.family = kFamily,
                    .variant = "16x32",
@@ -174,11 +177,10 @@ class DecodeFamily final : public GroupedFamily {
 
   void launch(const GroupedCall& call, const Choice& /*choice*/, const Launch& launch) const override {
     const std::string_view variant = call.variant_of(kFamily);
-    const int lookahead = variant.empty() || variant.starts_with("16") ? 2 : variant.back() - '0';
+    const int steps = variant.starts_with("ahead") ? variant.back() - '0' : 0;
     const unsigned ctas =
         persistent_ctas(call.gemm.most_tiles(kRows, kCols), kCtasPerMultiprocessor * gpu_.multiprocessors);
-    launch_kernel(grouped_decode, {ctas, 32 * kWarps}, launch.stream, call.gemm, lookahead,
-                  call.follows == kFamily && !variant.starts_with("late"));
+    launch_kernel(grouped_decode, {ctas, 32 * kWarps}, launch.stream, call.gemm, call.follows == kFamily ? steps : 0);
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include "cuda/kernels/gemm/grouped/problem.h"
 #include "cuda/ptx/sm80/memory.cuh"
+#include "cuda/ptx/sm80/scalar.cuh"
 
 namespace bsgemm::cuda::grouped {
 
@@ -20,7 +21,7 @@ struct GatherIndex {
   }
   /// -1 if it names none of the `rows`.
   [[nodiscard]] __device__ int32_t source(uint32_t rows) const {
-    return high == 0 && low < rows ? static_cast<int32_t>(low) : -1;
+    return (uint64_t{high} << 32 | low) < rows ? static_cast<int32_t>(low) : -1;
   }
 };
 
@@ -32,7 +33,7 @@ __device__ __forceinline__ void copy_vector(uint32_t to, const std::byte* from, 
 /// The same from a row of an operand. `column` is the vector's place in row 0, and a negative row has zeros.
 __device__ __forceinline__ void copy_from_row(uint32_t to, const std::byte* column, int32_t pitch, int32_t row,
                                               bool has_column) {
-  copy_vector(to, column + int64_t{row} * pitch, has_column && row >= 0);
+  copy_vector(to, offset_by(column, row, pitch), has_column && row >= 0);
 }
 
 }  // namespace bsgemm::cuda::grouped

@@ -16,6 +16,7 @@ constexpr int kFragments = Tiles::kWarpSide / kFragmentSide, kRunFragments = Til
 
 struct MmaParams {
   GroupedGemm gemm;
+  GatheredOperand gathered;
   uint32_t stages;
   bool b_k_major;
   bool stores_lines;  ///< Whether it only_rounds_or_gates(), into rows of whole 16-bit vectors.
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(Tiles::kThreads, 1) grouped_mma(const __grid_c
   const OperandForms forms(dtype == DType::kF32 ? 4 : 2, !gemm.sums_rows, params.b_k_major);
   const uint32_t left = keep_in_register(Tiles(forms).left.fragment_offset<false>(row));
   const uint32_t right = keep_in_register(Tiles::kRightAt + Tiles(forms).right.fragment_offset<true>(col));
-  GroupedLoader loader(gemm, forms);
+  GroupedLoader loader(gemm, params.gathered, forms);
   Ring ring(shared_base(), params.stages, Tiles::kStageBytes);
   launch_dependents_then_wait();
   const auto fetch_any = [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, Tiles(forms)); };
@@ -130,6 +131,7 @@ class MmaFamily final : public GroupedFamily {
     const GroupedGemm gemm = with_row_major_output(call.gemm);
     const View& z = gemm.epilogue.preactivation;
     const MmaParams params{.gemm = gemm,
+                           .gathered = GatheredOperand(gemm),
                            .stages = static_cast<uint32_t>(choice.info.stages),
                            .b_k_major = !gemm.sums_rows && tiles_by_column(gemm.b.view, gemm.b.rows, gemm.b.cols),
                            .stores_lines = only_rounds_or_gates(gemm) && has_whole_lines(gemm.out, gemm.out_cols()) &&

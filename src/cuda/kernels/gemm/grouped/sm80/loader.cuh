@@ -32,12 +32,26 @@ struct GroupedTiles {
 
 using GroupedWalk = grouped::TileWalk<GroupedTiles::kRows, GroupedTiles::kCols, uint32_t>;
 
+/// Which operand of a sum over rows is gathered, if any, in a form that costs a step no branch.
+struct GatheredOperand {
+  Integers list;
+  uint32_t rows;
+  bool is_a, is_b;
+
+  explicit GatheredOperand(const grouped::GroupedGemm& gemm)
+      : list(gemm.a.gather.data != nullptr ? gemm.a.gather : gemm.b.gather),
+        rows(gemm.a.gather.data != nullptr ? gemm.a.rows : gemm.b.rows),
+        is_a(gemm.a.gather.data != nullptr),
+        is_b(gemm.b.gather.data != nullptr) {}
+};
+
 /// A run is a tile.
 class GroupedLoader {
  public:
   int steps = 0;
 
-  __device__ GroupedLoader(const grouped::GroupedGemm& gemm, const OperandForms& forms) : gemm_(gemm), forms_(forms) {}
+  __device__ GroupedLoader(const grouped::GroupedGemm& gemm, const GatheredOperand& gathered, const OperandForms& forms)
+      : gemm_(gemm), gathered_(gathered), forms_(forms) {}
 
   __device__ __forceinline__ void open() {
     grouped::GroupedTile tile{};
@@ -85,10 +99,8 @@ class GroupedLoader {
     if (!tiles.left.k_major) {
       // Lane l knows where the step's l-th row of each operand is.
       const int32_t plain = lane_index() < terms_left_ ? a_rows_[0] : -1;
-      const auto source_in = [&](const grouped::Operand& operand) {
-        return operand.gather.data != nullptr ? index_.source(operand.rows) : plain;
-      };
-      const int32_t a_source = source_in(gemm_.a), b_source = source_in(gemm_.b);
+      const int32_t listed = index_.source(gathered_.rows);
+      const int32_t a_source = gathered_.is_a ? listed : plain, b_source = gathered_.is_b ? listed : plain;
       const auto b_pitch = static_cast<int32_t>(gemm_.b.view.row_stride) * element_bytes;
       a.for_each(stage, [&](int /*i*/, int line, uint32_t to) {
         grouped::copy_from_row(to, a_, a_pitch, shuffle(a_source, a.k() + line), a_rows_[1] > 0);
@@ -144,11 +156,11 @@ class GroupedLoader {
   };
 
   __device__ __forceinline__ void load_index() {
-    const Integers& gather = gemm_.a.gather.data != nullptr ? gemm_.a.gather : gemm_.b.gather;
-    index_.load(gather, a_rows_[0], gather.data != nullptr && lane_index() < terms_left_);
+    index_.load(gathered_.list, a_rows_[0], gathered_.list.data != nullptr && lane_index() < terms_left_);
   }
 
   const grouped::GroupedGemm& gemm_;
+  const GatheredOperand& gathered_;
   OperandForms forms_;
   GroupedWalk walk_;
   /// This thread's first vectors of the next step: in row 0 if the operand is found by rows, and otherwise in their

@@ -11,27 +11,23 @@ using namespace sm90;
 
 constexpr std::string_view kFamily = "wgmma";
 constexpr std::string_view kAlone = "128x256", kPair = "256x256";
-/// A suffix of either, which declines a FusedGradient.
-constexpr std::string_view kUnfused = "-unfused";
 constexpr BoxExtent kBox{kBoxSide, kBoxSide};
 
-/// The view of a gated product's two halves, with the values as its second entry.
-View as_halves(View view, int64_t cols) {
-  view.batch_strides[0] = cols;
-  return view;
+bool has_boxed_rows(const View& view, int64_t rows, int64_t cols) { return can_store_boxes(view, {rows, cols}, false); }
+
+/// `halves` matrices of `cols` lie side by side in the view.
+BoxedRows boxed_rows(View view, int32_t rows, int32_t cols, int halves) {
+  view.batch_strides[0] = halves > 1 ? cols : 0;
+  return {make_tensor_map(view, {rows, cols, 1, halves}, kBox), static_cast<uint16_t*>(view.data), view.row_stride,
+          cols};
 }
 
-bool has_ragged_boxes(const View& view, int64_t rows, int64_t cols) {
-  return can_store_boxes(view, {rows, cols}, false) && view.row_stride < int64_t{1} << 30;
-}
-
-/// See ragged_corner(). The map starts before the matrix, but no box reaches those rows.
-TensorMap make_ragged_map(View view, int64_t rows, int64_t cols) {
-  if (rows == 1) view.row_stride = round_up(cols, 8);
-  view.block_stride = view.row_stride;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it points into no array.
-  view.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(view.data) - kBoxSide * view.row_stride * 2);
-  return make_tensor_map(view, {kBoxSide, cols, rows + 1, 2}, kBox);
+/// Leaves out the scales and the bias if the kernel can apply them before it rounds.
+GroupedGemm without_column_terms(GroupedGemm gemm) {
+  if (has_aligned_rows(gemm.scale, sizeof(float2))) gemm.scale = {};
+  if (View& bias = gemm.epilogue.bias; bias.dtype == gemm.a.view.dtype && has_aligned_rows(bias, sizeof(uint32_t)))
+    bias = {};
+  return gemm;
 }
 
 /// The kernel gathers only a, and can store its results in either order.
@@ -42,10 +38,11 @@ GroupedGemm oriented(const GroupedGemm& gemm) {
 GroupedEnding ending_of(const GroupedGemm& gemm) {
   const int64_t rows = gemm.out_rows(), cols = gemm.out_cols();
   const View& z = gemm.epilogue.preactivation;
-  if (!only_rounds_or_gates(gemm) || gemm.out.dtype != gemm.a.view.dtype) return GroupedEnding::kGeneral;
+  if (!only_rounds_or_gates(without_column_terms(gemm)) || gemm.out.dtype != gemm.a.view.dtype)
+    return GroupedEnding::kGeneral;
   const bool boxed = gemm.sums_rows ? can_store_boxes(gemm.out, {rows, cols}, tiles_by_column(gemm.out, rows, cols))
-                                    : has_ragged_boxes(gemm.out, rows, cols);
-  if (!boxed || (z.data != nullptr && (z.dtype != gemm.out.dtype || !has_ragged_boxes(z, rows, cols)))) {
+                                    : has_boxed_rows(gemm.out, rows, cols);
+  if (!boxed || (z.data != nullptr && (z.dtype != gemm.out.dtype || !has_boxed_rows(z, rows, cols)))) {
     return GroupedEnding::kGeneral;
   }
   return gemm.gated ? GroupedEnding::kGate : GroupedEnding::kRound;
@@ -54,8 +51,8 @@ GroupedEnding ending_of(const GroupedGemm& gemm) {
 bool can_fuse(const GroupedCall& call) {
   const GroupedGemm& gemm = call.gemm;
   return call.gradient && ending_of(gemm) == GroupedEnding::kRound &&
-         has_ragged_boxes(call.gradient->z, gemm.rows, gemm.b.cols) &&
-         has_ragged_boxes(call.gradient->dz, gemm.rows, gemm.b.cols);
+         has_boxed_rows(call.gradient->z, gemm.rows, gemm.b.cols) &&
+         has_boxed_rows(call.gradient->dz, gemm.rows, gemm.b.cols);
 }
 
 class WgmmaFamily final : public GroupedFamily {
@@ -77,30 +74,32 @@ class WgmmaFamily final : public GroupedFamily {
                    .stages = GroupedSmem::kStages,
                    .launches = 1,
                    .tensor_cores = true},
-                  can_fuse(call) && !hinted.ends_with(kUnfused) ? kFusesGradient : 0};
+                  can_fuse(call) ? kFusesGradient : 0};
   }
 
   void launch(const GroupedCall& call, const Choice& choice, const Launch& launch) const override {
     first_launch_.prepare(prepare_grouped_kernels);
     const GroupedGemm gemm = oriented(call.gemm);
     const int32_t rows = gemm.rows, cols = gemm.out_cols();
+    const std::string_view hinted = call.variant_of(kFamily);
     GroupedParams params{.gemm = gemm,
                          .ranks = choice.info.tile_rows / kGroupedRows,
                          .out_cols = cols,
                          .tiles_across = gemm.tiles_across(kGroupedCols),
-                         .keeps_z = gemm.epilogue.preactivation.data != nullptr};
+                         .eager = hinted.starts_with("eager") ? hinted.back() - '0' : 0};
     describe_inputs(params);
     GroupedEnding ending = ending_of(gemm);
-    if (ending != GroupedEnding::kGeneral) {
-      params.out_map = gemm.sums_rows ? make_tensor_map(gemm.out, {gemm.a.cols, cols, 1, gemm.groups}, kBox)
-                                      : make_ragged_map(gemm.out, rows, cols);
-      if (params.keeps_z) params.z_map = make_ragged_map(as_halves(gemm.epilogue.preactivation, cols), rows, cols);
+    if (ending != GroupedEnding::kGeneral && gemm.sums_rows) {
+      params.out.map = make_tensor_map(gemm.out, {gemm.a.cols, cols, 1, gemm.groups}, kBox);
+    } else if (ending != GroupedEnding::kGeneral) {
+      params.out = boxed_rows(gemm.out, rows, cols, 1);
+      if (const View& z = gemm.epilogue.preactivation; z.data != nullptr) params.z = boxed_rows(z, rows, cols, 2);
     }
     if (call.gradient && choice.candidate == kFusesGradient) {
       ending = GroupedEnding::kGradient;
       params.gradient = *call.gradient;
-      params.z_map = make_ragged_map(as_halves(params.gradient.z, cols), rows, cols);
-      params.dz_map = make_ragged_map(as_halves(params.gradient.dz, cols), rows, cols);
+      params.z = boxed_rows(params.gradient.z, rows, cols, 2);
+      params.dz = boxed_rows(params.gradient.dz, rows, cols, 2);
     }
     const unsigned workers =
         persistent_ctas(gemm.most_tiles(kGroupedRows, kGroupedCols), gpu_.multiprocessors / params.ranks);
@@ -111,9 +110,9 @@ class WgmmaFamily final : public GroupedFamily {
   static void describe_inputs(GroupedParams& params) {
     const GroupedGemm& gemm = params.gemm;
     const auto map_of = [&](const Operand& operand) {
-      if (gemm.sums_rows) return make_ragged_map(operand.view, operand.rows, operand.cols);
-      // The next step reads the next line of each row of a, and of each column of the usual weights.
-      return make_tensor_map(operand.view, {operand.rows, operand.cols, 1, gemm.groups}, kBox, Fetch::kTwoLines);
+      // Unless rows are summed, the next step reads the next line of each row of a, and of the usual weights.
+      return make_tensor_map(operand.view, {operand.rows, operand.cols, 1, gemm.groups}, kBox,
+                             gemm.sums_rows ? Fetch::kOneLine : Fetch::kTwoLines);
     };
     if (gemm.a.gather.data == nullptr) params.a_map = map_of(gemm.a);
     params.b_map = map_of(gemm.b);

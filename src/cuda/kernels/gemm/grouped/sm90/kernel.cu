@@ -34,6 +34,10 @@ class Chores {
   __device__ Chores(Ending& ending, int32_t terms, int warpgroup)
       : ending_(ending), terms_(terms), wait_(terms / 2 * warpgroup) {}
 
+  [[nodiscard]] __device__ bool is_due() const {
+    return ending_.has_chores() && wait_ < ending_.most_chores() * kBoxSide;
+  }
+
   /// Does one if it is due after another step, or `at_once`. Returns whether any are left.
   __device__ __forceinline__ bool advance(const grouped::GroupedTile& tile, bool at_once) {
     if (!ending_.has_chores()) return false;
@@ -76,7 +80,7 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
     const int32_t terms = warp_uniform(slot.in(pipeline.memory).terms);
     const bool has_rows = warp_uniform(slot.in(pipeline.memory).rows) > warpgroup * kBoxSide;
     Chores chores(ending, terms, warpgroup);
-    uint32_t in_use = 0;
+    uint32_t in_use = ~0U;
     fence_accumulators(sums);
 #pragma unroll 1
     for (int32_t left = terms;;) {
@@ -84,8 +88,13 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
         if (left < terms) pipeline.consumer_wait();
         if (has_rows) multiply_step<Half, kSumsRows>(params, sums, pipeline.data(), warpgroup, left, left < terms);
         wgmma_wait<1>();
-        if (left < terms) empty.arrive(in_use);
+        if (in_use != ~0U) empty.arrive(in_use);
         in_use = pipeline.barrier_offset();
+        if (params.eager == 2 || (params.eager == 1 && chores.is_due())) {
+          wgmma_wait();
+          empty.arrive(in_use);
+          in_use = ~0U;
+        }
         pipeline.advance();
         left -= kBoxSide;
       }
@@ -94,7 +103,7 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
     wgmma_wait();
     fence_accumulators(sums);
     if (terms == 0) break;
-    empty.arrive(in_use);
+    if (in_use != ~0U) empty.arrive(in_use);
     if (has_rows) ending.take(slot.in(pipeline.memory), sums);
   }
   tma_store_drain();

@@ -30,22 +30,29 @@ struct GroupedSmem {
 
 /// What becomes of a tile's sums. All but the last need boxed outputs.
 enum class GroupedEnding : uint8_t {
-  kRound,
-  kGate,      ///< A gated activation, and perhaps the pre-activation.
+  kRound,     ///< After any scales and bias.
+  kGate,      ///< Those, a gated activation, and perhaps the pre-activation.
   kGradient,  ///< A FusedGradient.
   kGeneral,   ///< Any epilogue, from the registers.
 };
 
-/// A *ragged* map is one whose boxes can stop at any row: see ragged_corner().
+/// 16-bit rows that move a box at a time. A pre-activation is two such matrices side by side, as the map's two entries.
+struct BoxedRows {
+  TensorMap map;
+  uint16_t* data;
+  int64_t row_stride;
+  int32_t cols;
+};
+
 struct GroupedParams {
-  TensorMap a_map, b_map;   ///< Ragged if the product sums its rows. A gathered a has none.
-  TensorMap out_map;        ///< Ragged unless the product sums its rows.
-  TensorMap z_map, dz_map;  ///< Ragged. Entry 0 has the gates, and entry 1 the values.
+  TensorMap a_map, b_map;  ///< A gathered a has none.
+  BoxedRows out;           ///< If the product sums its rows, only the map is set, and it may be column-major.
+  BoxedRows z, dz;         ///< Null unless the ending has them.
   grouped::GroupedGemm gemm;
   grouped::FusedGradient gradient;
   int32_t ranks;  ///< 2 for pairs of CTAs.
   int32_t out_cols, tiles_across;
-  bool keeps_z;
+  int32_t eager;
 };
 
 /// Once for each device, with that device current.

@@ -1,5 +1,6 @@
 // The producer warps of the grouped kernel. Each loads one box of b by TMA, and its share of a: a box by TMA, or a
-// quarter of the rows by cp.async if they are gathered.
+// quarter of the rows by cp.async if they are gathered. The last step of a sum over rows goes wholly by cp.async, which
+// can stop at the group's end.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include "cuda/kernels/gemm/grouped/sm90/tile_ring.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
+#include "cuda/ptx/sm90/tma.cuh"
 
 namespace bsgemm::cuda::sm90 {
 
@@ -85,24 +87,28 @@ class GroupedProducer {
     const bool has_b = column.in_out < params_.out_cols;
     const bool has_a = !gathers && warp_ * kBoxSide < tile.rows;
     const bool loads_b = has_b && (!shares_b || warp_ % 2 == rank()) && lane_index() == 0;
+    const int box_bytes = (int{has_a} + int{has_b}) * kBoxBytes;
+    const auto b_col = static_cast<int32_t>(column.in_b);
     grouped::GatherIndex index;
-    if (gathers) load_index(index, tile, 0);
+    load_index(index, tile, 0);
     pipeline_.producer_acquire();
     // The sum of an empty group is one step of zeros.
     announce({tile.group, tile.row, tile.col, tile.rows, 0, max(tile.terms, 1)});
 #pragma unroll 1
     for (int32_t term = 0;;) {
       const Mbarrier full = pipeline_.full();
-      if (loads_b) load_b(tile, term, static_cast<int32_t>(column.in_b), shares_b);
-      if (has_a && lane_index() == 0) load_a(tile, term);
+      const bool is_ragged = kSumsRows && tile.terms - term < kBoxSide;
+      if (!is_ragged && loads_b) load_b(tile, term, b_col, shares_b);
+      if (!is_ragged && has_a && lane_index() == 0) load_a(tile, term);
       __syncwarp();
-      if (gathers) {
-        gather_rows(index.source(gemm_.a.rows), kSumsRows ? tile.row : term);
+      if (gathers || is_ragged) {
+        gather_rows(gathers ? index.source(gemm_.a.rows) : own_row(tile, term), kSumsRows ? tile.row : term);
+        if (is_ragged) copy_b(tile, term, b_col);
         if (kSumsRows) load_index(index, tile, term + kBoxSide);
         full.track_cp_async();
         __syncwarp();
       }
-      if (lane_index() == 0) full.arrive_and_expect_tx((int{has_a} + int{has_b}) * kBoxBytes);
+      if (lane_index() == 0) full.arrive_and_expect_tx(is_ragged ? 0 : box_bytes);
       pipeline_.advance();
       term += kBoxSide;
       if (term >= tile.terms) return;
@@ -112,15 +118,13 @@ class GroupedProducer {
 
   __device__ __forceinline__ void load_a(const grouped::GroupedTile& tile, int32_t term) const {
     const int32_t side = tile.row + warp_ * kBoxSide;
-    const BoxCorner corner =
-        kSumsRows ? ragged_corner(tile.first_term + term, tile.terms - term, side) : BoxCorner{side, term, 0, 0};
+    const BoxCorner corner = kSumsRows ? BoxCorner{tile.first_term + term, side, 0, 0} : BoxCorner{side, term, 0, 0};
     tma_load(pipeline_.data() + warp_ * kBoxBytes, params_.a_map.descriptor, {false, false, corner}, pipeline_.full());
   }
 
   __device__ __forceinline__ void load_b(const grouped::GroupedTile& tile, int32_t term, int32_t col,
                                          bool to_pair) const {
-    const BoxCorner corner =
-        kSumsRows ? ragged_corner(tile.first_term + term, tile.terms - term, col) : BoxCorner{term, col, 0, tile.group};
+    const BoxCorner corner{tile.first_term + term, col, 0, tile.group};
     const uint32_t to = pipeline_.data() + (kGroupedBoxesDown + warp_) * kBoxBytes;
     if (to_pair) {
       tma_load_multicast(to, params_.b_map.descriptor, {params_.b_map, corner}, pipeline_.full());
@@ -129,12 +133,35 @@ class GroupedProducer {
     }
   }
 
-  /// For this lane's line of the step from `term`.
+  /// The warp's box of b in a ragged step, as far as its slices are multiplied.
+  __device__ __forceinline__ void copy_b(const grouped::GroupedTile& tile, int32_t term, int32_t first_col) const {
+    const int vector = lane_index() % 8, lines = tile.terms - term;
+    const int32_t col = first_col + 8 * vector;
+    const std::byte* column = static_cast<const std::byte*>(gemm_.b.view.data) + 2 * int64_t{col};
+    const uint32_t box = pipeline_.data() + (kGroupedBoxesDown + warp_) * kBoxBytes;
+#pragma unroll 1
+    for (int slice = 0; slice < max(lines, 1); slice += kFragmentSide) {
+#pragma unroll
+      for (int i = 0; i < kFragmentSide; i += 4) {
+        const int line = slice + i + lane_index() / 8;
+        grouped::copy_from_row(box + swizzled(line * kBoxPitch + vector * 16, kBoxPitch), column,
+                               static_cast<int32_t>(2 * gemm_.b.view.row_stride),
+                               line < lines ? tile.first_term + term + line : -1, col < gemm_.b.cols);
+      }
+    }
+  }
+
+  /// Of the product's rows, the one that is this lane's line of a in the step from `term`, or -1.
+  [[nodiscard]] __device__ int32_t own_row(const grouped::GroupedTile& tile, int32_t term) const {
+    const int line = term + warp_ * kWarpLines + lane_index() % kWarpLines;
+    if constexpr (kSumsRows) return line < tile.terms ? tile.first_term + line : -1;
+    return line < tile.rows ? tile.row + line : -1;
+  }
+
   __device__ __forceinline__ void load_index(grouped::GatherIndex& index, const grouped::GroupedTile& tile,
                                              int32_t term) const {
-    const int line = term + warp_ * kWarpLines + lane_index() % kWarpLines;
-    index.load(gemm_.a.gather, (kSumsRows ? tile.first_term : tile.row) + line,
-               line < (kSumsRows ? tile.terms : tile.rows));
+    const int32_t row = own_row(tile, term);
+    index.load(gemm_.a.gather, row, row >= 0 && gemm_.a.gather.data != nullptr);
   }
 
   /// Lays out the warp's lines as TMA would, from a's column `first_col` on. Lane l has the `source` of line l.

@@ -1,11 +1,11 @@
-// How the producers tell the consumers of each tile, and how both address a box that ends with its group.
+// How the producers tell the consumers of each tile.
 #pragma once
 
 #include <cstdint>
 
 #include "cuda/kernels/gemm/grouped/sm90/params.h"
 #include "cuda/kernels/gemm/grouped/tiles.cuh"
-#include "cuda/ptx/sm90/tma.cuh"
+#include "cuda/ptx/sm80/memory.cuh"
 
 namespace bsgemm::cuda::sm90 {
 
@@ -25,12 +25,5 @@ struct TileSlot {
   static_assert(sizeof(grouped::GroupedTile) <= GroupedSmem::kTileBytes);
   static constexpr uint32_t kRingBytes = GroupedSmem::kRingTiles * GroupedSmem::kTileBytes;
 };
-
-/// For the box from `row` of which only the first `rows` exist. A ragged map has a block for each row of the matrix,
-/// which holds the kBoxSide rows before that one. So TMA's own bounds cut the box where its block ends.
-__device__ __forceinline__ BoxCorner ragged_corner(int32_t row, int32_t rows, int32_t col, int32_t entry = 0) {
-  rows = min(rows, kBoxSide);
-  return {kBoxSide - rows, col, row + rows, entry};
-}
 
 }  // namespace bsgemm::cuda::sm90
