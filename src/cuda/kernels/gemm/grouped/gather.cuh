@@ -13,9 +13,13 @@ namespace bsgemm::cuda::grouped {
 struct GatherIndex {
   uint32_t low = ~0U, high = 0;
 
+  __device__ __forceinline__ static const uint32_t* address(const Integers& gather, uint32_t row) {
+    return static_cast<const uint32_t*>(gather.data) + row * (gather.row_stride << int{gather.dtype == DType::kI64});
+  }
+
   __device__ __forceinline__ void load(const Integers& gather, uint32_t row, bool exists) {
     const bool is_wide = gather.dtype == DType::kI64;
-    const uint32_t* at = static_cast<const uint32_t*>(gather.data) + row * (gather.row_stride << int{is_wide});
+    const uint32_t* at = address(gather, row);
     low = exists ? at[0] : ~0U;
     high = exists && is_wide ? at[1] : 0;
   }

@@ -156,7 +156,11 @@ class GroupedLoader {
   };
 
   __device__ __forceinline__ void load_index() {
-    index_.load(gathered_.list, a_rows_[0], gathered_.list.data != nullptr && lane_index() < terms_left_);
+    // A step is shorter than a load from L2.
+    constexpr int kRowsAhead = 64;
+    const int32_t listed = gathered_.list.data != nullptr ? terms_left_ - lane_index() : 0;
+    index_.load(gathered_.list, a_rows_[0], listed > 0);
+    if (listed > kRowsAhead) prefetch_to_l1(grouped::GatherIndex::address(gathered_.list, a_rows_[0] + kRowsAhead));
   }
 
   const grouped::GroupedGemm& gemm_;
