@@ -65,7 +65,7 @@ TEST_CASE("groups cover every subblock of every block once", "[schedule]") {
     for (const SddmmShape shape : {SddmmShape{subblocks.side, 64},
                                    {subblocks.side, std::max(subblocks.side, 32)},
                                    {64, 64},
-                                   {subblocks.side, 64, true}}) {
+                                   {subblocks.side, 64, subblocks.side < 64}}) {  // sm_80 has no tile of 64.
       const TileGrid grid = cover_with_tiles(subblocks, shape.tile);
       for (const GroupCount count : {GroupCount{1, 1}, {33, 1}, {gpu.multiprocessors, 2}}) {
         CAPTURE(seed, shape.tile, shape.chunk, count.groups);
