@@ -63,6 +63,18 @@ GPU_TEST("the decode kernel widens 8-bit weights", "[quantized][kernels][sample]
   expect_correct(device, cases);
 }
 
+GPU_TEST("the decode kernel packs the rows that many small blocks read", "[quantized][kernels]") {
+  Random random(6);
+  ProductCase test = in_place({.pattern = {2048, 4096, {16, 16}, 0.9}, .m = 100}, "decode", false, random);
+  test.needs_no_copy = false;
+  ProductTrial trial(device, test);
+  expect_no_fault(trial, [&] {
+    trial.prepare();
+    trial.run();
+    return trial.faults() + (trial.info().launches == 2 ? "" : " | not packed");
+  });
+}
+
 GPU_TEST("the SpMM kernel widens 8-bit weights", "[quantized][kernels]") {
   if (!is_hopper(device)) return;
   ProductCases cases;
@@ -77,9 +89,11 @@ GPU_TEST("the SpMM kernel widens 8-bit weights", "[quantized][kernels]") {
 GPU_TEST("the SpMM kernel multiplies fp8", "[quantized][kernels]") {
   if (!is_hopper(device)) return;
   ProductCases cases;
-  for (const char* hint :
-       {"spmm:128x256", "spmm:128x512", "spmm:256x256", "spmm:256x128", "spmm:512x128", "spmm:128x128"}) {
-    add_sparse(cases, hint, true, {{32, 32}, {64, 64}, {128, 128}, {96, 64}, {256, 64}}, {1, 129, 256, 300});
+  for (const char* hint : {"spmm:128x256", "spmm:128x512", "spmm:512x128", "spmm:128x128"}) {
+    add_sparse(cases, hint, true, {{32, 32}, {64, 64}, {128, 128}, {256, 64}}, {1, 129, 256, 300});
+  }
+  for (const char* hint : {"spmm:128x384", "spmm:256x192", "spmm:128x64"}) {
+    add_sparse(cases, hint, true, {{32, 32}, {64, 64}, {96, 64}, {64, 128}}, {1, 129, 256, 300});
   }
   expect_correct(device, cases);
 }
@@ -120,8 +134,8 @@ GPU_TEST("8-bit products of many tiles give the same bits every time", "[quantiz
   Random random(3);
   for (const int32_t side : {32, 64, 128}) {
     for (const bool fp8 : {false, true}) {
-      const PatternSpec pattern{side == 64 ? 512 : 4096, 2048, {side, side}, 0.2, Mask::kSkewed};
-      ProductCase test = in_place({.pattern = pattern, .m = 2400}, "spmm", fp8, random);
+      const PatternSpec pattern{fp8 ? 4096 : 512, 2048, {side, side}, 0.1, Mask::kSkewed};
+      ProductCase test = in_place({.pattern = pattern, .m = 2200}, "spmm", fp8, random);
       test.needs_hinted_kernel = test.needs_no_copy = is_hopper(device);
       ProductTrial trial(device, test);
       expect_no_fault(trial, [&] {

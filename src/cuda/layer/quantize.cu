@@ -11,7 +11,7 @@
 namespace bsgemm::cuda {
 namespace {
 
-constexpr int kThreads = 256, kMostRowThreads = 1024;
+constexpr int kThreads = 256, kMostRowThreads = 1024, kHeldVectors = 4;
 constexpr uint32_t kInfinity = 0x7F800000;
 
 /// The bits of a magnitude, which order as it does. What has no say in a scale counts as zero.
@@ -40,7 +40,77 @@ __device__ __forceinline__ Vector<float> load_as_fp32(const View& view, int64_t 
   return converted<float>(load_strided(static_cast<const double*>(view.data) + offset, view.col_stride, {0, count}));
 }
 
-/// A CTA for each row, which it reads twice: the second time from the cache.
+/// Divides a row by the scale that was found for it. A multiply by the reciprocal and one correction round as a
+/// division does, and are far quicker. A tiny scale and its row are raised first, so that the correction cannot
+/// underflow.
+class Divisor {
+ public:
+  __device__ explicit Divisor(float scale)
+      : raise_(scale < 0x1p-60F ? 0x1p64F : 1), scale_(scale * raise_), reciprocal_(1 / scale_) {}
+
+  [[nodiscard]] __device__ __forceinline__ Vector<float> divide(Vector<float> vector) const {
+#pragma unroll
+    for (float& value : vector.at) {
+      const float raised = value * raise_, quotient = raised * reciprocal_;
+      // In this order the signs keep a negative zero.
+      value = isinf(value) ? quotient : fmaf(-fmaf(quotient, scale_, -raised), reciprocal_, quotient);
+    }
+    return vector;
+  }
+
+ private:
+  float raise_, scale_, reciprocal_;
+};
+
+/// A thread's vectors of a row of any type, which it reads twice: the second time from the cache.
+class StreamedRow {
+ public:
+  __device__ StreamedRow(const Quantization& problem, int64_t offset) : problem_(problem), offset_(offset) {}
+
+  /// Calls `body(col, count, vector)` for each.
+  template <typename Body>
+  __device__ __forceinline__ void for_each_vector(Body body) const {
+#pragma unroll 1
+    for (int64_t col = int64_t{threadIdx.x} * kVectorLength; col < problem_.cols;
+         col += int64_t{blockDim.x} * kVectorLength) {
+      const int count = clipped(col, kVectorLength, problem_.cols);
+      body(col, count, load_as_fp32(problem_.from, offset_ + col, count));
+    }
+  }
+
+ private:
+  const Quantization& problem_;
+  int64_t offset_;
+};
+
+/// The same for whole, aligned vectors of 16 bits, few enough to be all in flight at once and stay in registers.
+template <typename Half>
+class HeldRow {
+ public:
+  __device__ HeldRow(const Quantization& problem, int64_t offset) : cols_(static_cast<int>(problem.cols)) {
+#pragma unroll
+    for (int i = 0; i < kHeldVectors; i++) {
+      if (col(i) < cols_) vectors_[i] = load_aligned(static_cast<const Half*>(problem.from.data) + offset + col(i));
+    }
+  }
+
+  template <typename Body>
+  __device__ __forceinline__ void for_each_vector(Body body) const {
+#pragma unroll
+    for (int i = 0; i < kHeldVectors; i++) {
+      if (col(i) < cols_) body(col(i), kVectorLength, converted<float>(vectors_[i]));
+    }
+  }
+
+ private:
+  __device__ static int col(int i) { return static_cast<int>(i * blockDim.x + threadIdx.x) * kVectorLength; }
+
+  int cols_;
+  Vector<Half> vectors_[kHeldVectors];
+};
+
+/// A CTA for each row.
+template <typename Row>
 __global__ void __launch_bounds__(kMostRowThreads) quantize_rows(const __grid_constant__ Quantization problem) {
   // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
   __shared__ uint32_t by_warp[kMostRowThreads / 32];
@@ -52,16 +122,10 @@ __global__ void __launch_bounds__(kMostRowThreads) quantize_rows(const __grid_co
     const auto row_in = [&](const View& view) {
       return entry_offset(view, problem.batch, entry) + (line - entry * problem.rows) * view.row_stride;
     };
-    const int64_t from = row_in(problem.from), to = row_in(problem.values);
-    const auto for_each_vector = [&](auto body) {
-#pragma unroll 1
-      for (int64_t col = threadIdx.x * kVectorLength; col < problem.cols; col += blockDim.x * kVectorLength) {
-        const int count = clipped(col, kVectorLength, problem.cols);
-        body(col, count, load_as_fp32(problem.from, from + col, count));
-      }
-    };
+    const Row row(problem, row_in(problem.from));
+    const int64_t to = row_in(problem.values);
     uint32_t largest = 0;
-    for_each_vector(
+    row.for_each_vector(
         [&](int64_t, int, const Vector<float>& vector) { largest = max(largest, largest_bits(vector, target)); });
     largest = largest_in_warp(largest);
     if (lane_index() == 0) by_warp[threadIdx.x / 32] = largest;
@@ -69,10 +133,9 @@ __global__ void __launch_bounds__(kMostRowThreads) quantize_rows(const __grid_co
     largest = largest_in_warp(lane_index() < static_cast<int>(blockDim.x / 32) ? by_warp[lane_index()] : 0);
     const float scale = scale_from_bits(largest, target);
     if (threadIdx.x == 0) static_cast<float*>(problem.scales.data)[row_in(problem.scales)] = scale;
-    for_each_vector([&](int64_t col, int count, Vector<float> vector) {
-#pragma unroll
-      for (float& value : vector.at) value /= scale;
-      store_8_bits(problem.values, to + col, count, vector);
+    const Divisor divisor(scale);
+    row.for_each_vector([&](int64_t col, int count, const Vector<float>& vector) {
+      store_8_bits(problem.values, to + col, count, divisor.divide(vector));
     });
     __syncthreads();
   }
@@ -184,11 +247,16 @@ void launch_quantization(const Quantization& problem, const Gpu& gpu, cudaStream
     quantize_tiles(problem, whole_matrix(problem.from, problem.rows, problem.cols), problem.rows, gpu, stream);
     return;
   }
+  const int64_t lines = problem.batch.kept_entries() * problem.rows, vectors = ceil_div(problem.cols, kVectorLength);
+  const bool is_held = is_16_bit_float(problem.from.dtype) && has_aligned_rows(problem.from, 16) &&
+                       problem.cols % kVectorLength == 0 && vectors <= int64_t{kHeldVectors} * kMostRowThreads;
+  auto* kernel = quantize_rows<StreamedRow>;
+  if (is_held)
+    kernel = problem.from.dtype == DType::kF16 ? quantize_rows<HeldRow<__half>> : quantize_rows<HeldRow<__nv_bfloat16>>;
   // Few rows are quickest with a thread for each vector. Many fill the GPU anyway, and smaller CTAs overlap better.
-  const int64_t lines = problem.batch.kept_entries() * problem.rows;
-  const int most_threads = lines <= gpu.multiprocessors ? kMostRowThreads : kThreads;
-  const int64_t threads = std::clamp<int64_t>(round_up(ceil_div(problem.cols, kVectorLength), 32), 32, most_threads);
-  launch_kernel(quantize_rows, strided_grid(lines, static_cast<unsigned>(threads)), stream, problem);
+  const int64_t wanted = lines <= gpu.multiprocessors ? vectors : ceil_div(vectors, kHeldVectors);
+  const int64_t threads = std::clamp<int64_t>(round_up(wanted, 32), 32, kMostRowThreads);
+  launch_kernel(kernel, strided_grid(lines, static_cast<unsigned>(threads)), stream, problem);
 }
 
 void launch_quantization(const Quantization& problem, const DevicePattern& pattern, const Gpu& gpu,

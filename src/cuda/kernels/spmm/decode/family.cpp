@@ -2,9 +2,7 @@
 #include "cuda/kernels/spmm/decode/family.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -34,6 +32,7 @@ struct Schedule {
   int warps = 0;
   unsigned ctas = 0, split_columns = 0;
   int32_t partials = 0, lead = 0, most_parts = 1;
+  int64_t subblocks = 0;
   size_t work_list = 0, splits = 0;  ///< Among the plan's tables.
 };
 
@@ -41,15 +40,11 @@ struct Schedule {
 struct Direction {
   schedule::LineView view;
   int side;
-  Schedule whole, half;  ///< For CTAs with all of the warps that fit a multiprocessor, and with half.
-};
+  Schedule usual, tallest;  ///< By the height of a tile.
 
-/// How one call runs.
-struct Tactics {
-  const Schedule* schedule;
-  int depth;  ///< Of a subblock.
-  int32_t lead;
-  bool packs_input;
+  [[nodiscard]] const Schedule& schedule_for(int tile_rows) const {
+    return tile_rows == kTallestTile ? tallest : usual;
+  }
 };
 
 /// The largest subblock that is never read past the end of the depth, or of the weights' memory. 0 if there is none.
@@ -64,10 +59,8 @@ int subblock_side(const schedule::LineView& view, Storage storage) {
 
 /// The subblocks that each warp asks L2 for before the prior grid ends. Asking for more is slower, and so is asking at
 /// all beside the kernel that adds up splits.
-int32_t lead_for(const schedule::DecodeWork& work_list, int side) {
+int32_t lead_for(const schedule::DecodeWork& work_list, int64_t subblocks, int side) {
   if (work_list.warps.empty() || !work_list.splits.empty()) return 0;
-  int64_t subblocks = 0;
-  for (const schedule::WarpWork& work : work_list.warps) subblocks += work.end_subblock - work.first_subblock;
   return static_cast<int32_t>(std::clamp<int64_t>(subblocks / std::ssize(work_list.warps) / 5, 1, side == 16 ? 8 : 3));
 }
 
@@ -151,27 +144,28 @@ class DecodeFamily final : public SparseFamily {
     if (direction.side == 0 || product.batch.ndim > 1 || entries > kMostGridExtent) return std::nullopt;
     if (!can_read_in_place(product, pattern_.host(), direction.view.depth)) return std::nullopt;
     const int tile_rows = tile_rows_for(product);
-    const Tactics tactics = tactics_for(product);
-    const Schedule& chosen = *tactics.schedule;
+    const Schedule& chosen = direction.schedule_for(tile_rows);
+    const bool packs = packs_input(product);
     const int64_t partial_sums = entries * chosen.partials * product.rows * direction.side;
     return Choice{{.family = kFamily,
                    .workspace_bytes = static_cast<size_t>(partial_sums) * sizeof(float) +
-                                      (tactics.packs_input ? packed_input_bytes(product, direction.view) : 0),
+                                      (packs ? packed_input_bytes(product, direction.view) : 0),
                    .tile_rows = tile_rows,
                    .tile_cols = direction.side,
                    .splits = chosen.most_parts,
-                   .launches = (chosen.split_columns == 0 ? 1 : 2) + (tactics.packs_input ? 1 : 0),
+                   .launches = (chosen.split_columns == 0 ? 1 : 2) + (packs ? 1 : 0),
                    .tensor_cores = true}};
   }
 
   void launch(const Product& product, const Choice& choice, const Launch& launch) const override {
     const bool forward = product.kind == ProductKind::kForward;
     const Direction& direction = direction_of(product);
-    const auto [shares, depth, lead, packs_input] = tactics_for(product);
-    const Schedule& chosen = *shares;
+    const Schedule& chosen = direction.schedule_for(choice.info.tile_rows);
+    const int depth = subblock_depth(product, direction);
+    const bool packs = packs_input(product);
     View input = product.a;
     std::byte* workspace = launch.workspace;
-    if (packs_input) {
+    if (packs) {
       const Buffer packed = packed_input(product, direction.view, depth, workspace);
       input.batch_strides[0] = depth;
       copy_activations(input, packed, product.rows, depth, launch.stream);
@@ -190,7 +184,7 @@ class DecodeFamily final : public SparseFamily {
         .subblocks_per_block = schedule::FastDivmod(direction.view.block_depth / depth),
         .rows = static_cast<int32_t>(product.rows),
         .features = static_cast<int32_t>(direction.view.features),
-        .lead = lead,
+        .lead = ceil_div(chosen.lead * 2 * direction.side, weight_bytes * depth),  // As many bytes, whatever the type.
         .whole_lines = !dense || block_line * weight_bytes >= 128,
         .bfloat = product.a.dtype == DType::kBF16,
         .dense = dense,
@@ -208,7 +202,7 @@ class DecodeFamily final : public SparseFamily {
         .partials = chosen.partials,
         .epilogue = product.epilogue,
         .weight_type = product.b.dtype,
-        .input_step = units(packs_input ? input.batch_strides[0] : depth),
+        .input_step = units(packs ? input.batch_strides[0] : depth),
         .scales = scales_of(product)};
     launch_kernels({direction.side, depth, choice.info.tile_rows, chosen.warps, chosen.ctas,
                     static_cast<unsigned>(product.batch.kept_entries()), chosen.split_columns},
@@ -216,29 +210,20 @@ class DecodeFamily final : public SparseFamily {
   }
 
  private:
-  /// A hint may set them, as `decode:WARPS/LEAD/PACKS`, with the lead in KB for each CTA.
-  [[nodiscard]] Tactics tactics_for(const Product& product) const {
+  /// A copy costs a launch, which only many rows of 16 x 16 subblocks repay.
+  [[nodiscard]] bool packs_input(const Product& product) const {
+    constexpr int64_t kLeastRequests = 12000;  // For each multiprocessor.
     const Direction& direction = direction_of(product);
-    std::array<int, 3> hinted{0, -1, 0};
-    std::string_view text = hinted_variant(hint_, kFamily, product.kind);
-    for (int& number : hinted) {
-      std::from_chars(text.data(), text.data() + text.size(), number);
-      text.remove_prefix(std::min(text.find('/'), text.size() - 1) + 1);
-    }
-    const auto [warps, lead_kb, packs] = hinted;
-    const bool is_half = tile_rows_for(product) == kTallestTile || warps == direction.half.warps;
-    const Schedule& chosen = is_half ? direction.half : direction.whole;
-    const int depth = subblock_depth(product, direction), bytes = direction.side * depth * size_of(product.b.dtype);
-    const int lead_bytes =
-        lead_kb < 0 ? chosen.lead * 2 * direction.side * direction.side : std::min(lead_kb, 1024) * 1024 / chosen.warps;
-    const bool may_pack = has_8_bit_weights_ && product.batch.ndim == 0 && product.rows <= kMostRowsOf8Bits;
-    return {&chosen, depth, ceil_div(lead_bytes, bytes), may_pack && packs != 0};
+    return has_8_bit_weights_ && direction.side == 16 && product.batch.ndim == 0 && product.rows <= kMostRowsOf8Bits &&
+           direction.usual.subblocks * product.rows >= kLeastRequests * gpu_.multiprocessors;
   }
 
   /// It takes more than one tile of rows only if it is asked for by name.
   [[nodiscard]] int64_t most_rows(const Product& product) const {
     if (find_hint(hint_, kFamily, product.kind)) return kMostGridExtent * tile_rows_for(product);
-    if (has_8_bit_weights_) return gpu_.runs_sm90a ? kTallest8BitTile : kMostRowsOf8Bits;
+    if (has_8_bit_weights_ && !gpu_.runs_sm90a) return kMostRowsOf8Bits;
+    if (has_8_bit_weights_)
+      return sides_are_multiples_of(pattern_.host().geometry(), 64) ? kTallest8BitTile : 2 * kTallest8BitTile;
     const bool has_spmm = gpu_.runs_sm90a && product.storage == Storage::kPacked && product.gate.data == nullptr;
     return has_spmm && direction_of(product).side == 16 ? kMostRowsOfSmallSubblocks : kTallestTile;
   }
@@ -249,19 +234,23 @@ class DecodeFamily final : public SparseFamily {
     if (direction.side == 0) return direction;
     prepare_kernels(direction.side, has_8_bit_weights_);
     if (has_8_bit_weights_) load_copy_kernel();
-    direction.whole = build_schedule(direction, most_warps(kShortestTile), preparation.tables);
-    direction.half = build_schedule(direction, most_warps(kTallestTile), preparation.tables);
+    direction.usual = build_schedule(direction, most_warps(kShortestTile), preparation.tables);
+    if (!has_8_bit_weights_)
+      direction.tallest = build_schedule(direction, most_warps(kTallestTile), preparation.tables);
     return direction;
   }
 
   Schedule build_schedule(const Direction& direction, int warps, TableBuilder& tables) const {
     schedule::DecodeWork work_list =
         schedule::divide_among_warps(direction.view, direction.side, {gpu_.multiprocessors, warps});
+    int64_t subblocks = 0;
+    for (const schedule::WarpWork& work : work_list.warps) subblocks += work.end_subblock - work.first_subblock;
     Schedule built{.warps = warps,
                    .ctas = static_cast<unsigned>(work_list.warps.size() / warps),
                    .split_columns = static_cast<unsigned>(work_list.splits.size()),
                    .partials = work_list.partials,
-                   .lead = lead_for(work_list, direction.side)};
+                   .lead = lead_for(work_list, subblocks, direction.side),
+                   .subblocks = subblocks};
     for (const schedule::SplitColumn& column : work_list.splits)
       built.most_parts = std::max(built.most_parts, column.partials);
     built.work_list = tables.add(std::move(work_list.warps));

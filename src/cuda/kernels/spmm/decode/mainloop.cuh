@@ -13,7 +13,7 @@ namespace bsgemm::cuda::decode {
 /// As many as the registers hold.
 template <typename Weights>
 BSGEMM_PORTABLE constexpr int subblocks_per_step(int tile_rows) {
-  if (Weights::kHas8Bits && Weights::kSide == 16) return tile_rows == 16 ? 12 : 8;
+  if (Weights::kHas8Bits && Weights::kSide == 16) return tile_rows == 16 ? 14 : 8;
   if (Weights::kHas8Bits) return tile_rows == 16 && Weights::kDepth == 32 ? 4 : 2;
   if (Weights::kSide == 16) return tile_rows == 32 ? 6 : 8;
   return tile_rows == kTallestTile ? 3 : 2;
@@ -100,8 +100,11 @@ class Mainloop {
         weights[i].template load<kReuse>(weights_, shuffle(offsets.weights, i), params_.weights.pitch);
     });
 #pragma unroll
-    for (int i = 0; i < kSubblocks; i++)
-      inputs[i].load(input_, shuffle(offsets.input, i), params_.input.pitch, last_row_);
+    for (int i = 0; i < kSubblocks; i++) {
+      // 8-bit weights take L1 less time than their activations' rows do, so a repeated subblock reads only one.
+      const bool is_repeat = Weights::kHas8Bits && i > 0 && subblock_ + i >= end_;
+      inputs[i].load(input_, shuffle(offsets.input, i), is_repeat ? 0 : params_.input.pitch, last_row_);
+    }
     if constexpr (Weights::kHas8Bits) {
       multiply_8_bits(weights, inputs, sums);
     } else {

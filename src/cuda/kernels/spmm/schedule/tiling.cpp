@@ -35,13 +35,13 @@ CtaLoad load_of(const Strips& strips, const CtaTiles& cta_tiles, int32_t cta_til
 double warpgroup_clocks(const CtaLoad& load, double steps, const SubblockFormat& format, const SpmmShape& shape,
                         const GpuSpec& gpu) {
   const double step_clocks = gpu.spmm.step_clocks + (format.side < kStripWidth ? gpu.spmm.gather_clocks : 0);
-  if (format.input_bytes == 2) return load.most_mma_ops * mma_op_clocks(format) + steps * step_clocks;
-  // In fp8 it has up to two strips, and adds up the tensor cores' sums after each step, or each chunk's depth.
-  constexpr double kPromotionClocks = 150;
-  const double promotions =
-      std::max(std::min(load.most_mma_ops, steps), load.most_mma_ops / format.subblocks_per_chunk());
-  const double strip = load.most_mma_ops * mma_op_clocks(format) + promotions * kPromotionClocks;
-  return ceil_div(shape.row_groups * shape.strips, 2) * strip + steps * step_clocks;
+  const double multiplying = load.most_mma_ops * mma_op_clocks(format);
+  if (format.input_bytes == 2) return multiplying + steps * step_clocks;
+  constexpr double kPromotionClocks = 160;
+  const double full_runs = load.most_mma_ops / format.subblocks_per_chunk();
+  if (!has_two_warpgroups(format, shape)) return multiplying + steps * step_clocks + full_runs * kPromotionClocks;
+  const double runs = std::max(std::min(load.most_mma_ops, steps), full_runs);
+  return ceil_div(shape.row_groups * shape.strips, 2) * (multiplying + runs * (step_clocks + kPromotionClocks / 2));
 }
 
 /// If L2 kept up.

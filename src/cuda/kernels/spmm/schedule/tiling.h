@@ -33,6 +33,7 @@ struct SpmmShape {
   int strips = 1;      ///< In a CTA; row_groups * strips is at most kSpmmWarpgroups.
   int ranks = 1;       ///< CTAs that share their activations: 1 or 2.
   int row_ranks = 1;   ///< CTAs that share their weights: 1, or 2 if `ranks` is 1 and the subblocks are larger than 16.
+  int step_kb = 0;     ///< If set, it replaces the usual limit on a step.
 
   [[nodiscard]] int result_bytes() const { return row_groups * strips * kResultBytes; }
   [[nodiscard]] int ring_bytes(ResultRoom room) const {
@@ -40,6 +41,7 @@ struct SpmmShape {
   }
   /// Steps are merged up to this. Longer ones keep less of the ring in flight, and shorter ones cost more instructions.
   [[nodiscard]] int step_bytes(int chunks) const {
+    if (step_kb > 0) return step_kb * 1024;
     if (row_ranks > 1) return 44 * 1024;
     return (chunks <= 2 ? 52 : 48) * 1024;
   }
@@ -48,6 +50,13 @@ struct SpmmShape {
   [[nodiscard]] int rows() const { return row_ranks * cta_rows(); }
   [[nodiscard]] int cols() const { return strips * ranks * kStripWidth; }
 };
+
+/// Whether two warpgroups do the work of all: in fp8, where there are registers for three at most. The deepest
+/// subblocks are promoted one by one, and would gain nothing from a warpgroup for each strip.
+inline bool has_two_warpgroups(const SubblockFormat& format, const SpmmShape& shape) {
+  return format.input_bytes == 1 &&
+         (format.slices() == kSlicesPerChunk || shape.row_groups * shape.strips == kSpmmWarpgroups);
+}
 
 /// Enough about an arrangement to estimate its time for any number of rows, in clocks.
 struct SpmmCost {

@@ -1,5 +1,6 @@
 #include "cuda/kernels/spmm/schedule/variants.h"
 
+#include <charconv>
 #include <iterator>
 #include <utility>
 
@@ -13,12 +14,12 @@ namespace bsgemm::schedule {
 namespace {
 
 /// The hinted variant, or else all that suit the subblocks. Those of 16 x 16 cannot be multicast to a pair, and
-/// in fp8 two warpgroups share the strips.
+/// two warpgroups cannot share an odd number of strips.
 std::vector<SpmmVariant> variants_for(std::string_view hinted, const SubblockFormat& format) {
   std::vector<SpmmVariant> variants;
   for (const SpmmVariant& variant : kSpmmVariants) {
     if (format.side == 16 && variant.shape.row_ranks > 1) continue;
-    if (format.input_bytes == 1 && variant.shape.strips % 2 != 0) continue;
+    if (has_two_warpgroups(format, variant.shape) && variant.shape.strips % 2 != 0) continue;
     if (variant.name == hinted) return {variant};
     variants.push_back(variant);
   }
@@ -64,6 +65,11 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
       variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format);
   std::vector<SpmmShape> shapes(variants.size());
   std::ranges::transform(variants, shapes.begin(), &SpmmVariant::shape);
+  const std::string_view step_kb = hinted_variant(layer.kernel_hint, "step", product);
+  for (SpmmShape& shape : shapes) {
+    std::from_chars(step_kb.data(), step_kb.data() + step_kb.size(), shape.step_kb);
+    shape.step_kb = std::min(shape.step_kb, 62);
+  }
   const std::vector<ColTiles> arrangements = form_col_tiles(strips, shapes, gpu);
   const auto clocks = [&](size_t i, int64_t rows) {
     return arrangements[i].cost.clocks(ceil_div(rows, variants[i].shape.rows()), gpu);

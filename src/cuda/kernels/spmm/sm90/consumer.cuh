@@ -34,25 +34,28 @@ class StepRelease {
   ClusterMbarrier done_;
 };
 
+/// The `iter`s of one tile, each of which every consumer warp waits for and then releases.
+template <typename Format>
+struct TileSteps {
+  uint32_t first, end;
+  uint32_t after_results;  ///< The previous tile's results leave during this one's first step.
+  StepRelease<Format> room;
+
+  __device__ __forceinline__ void release(uint32_t iter) const {
+    if (iter == after_results) room.after_stores(iter - 1);
+    room(iter);
+  }
+};
+
 /// A warp's way through its CTA's steps.
 template <typename Format>
 class StepWalk {
  public:
   __device__ StepWalk(const SpmmParams& params, SharedStorage<Format> smem) : params_(params), smem_(smem) {}
 
-  /// Calls `body(iter)`, which waits for the step to be full, for each of the tile's.
-  template <typename Body>
-  __device__ __forceinline__ void for_each_step(const OutputTile& tile, Body body) const {
+  [[nodiscard]] __device__ __forceinline__ TileSteps<Format> steps_of(const OutputTile& tile) const {
     const uint32_t end_iter = iter_ + tile.steps;
-    const StepRelease release(params_, smem_);
-    // The previous tile's results leave during this one's first step.
-    const uint32_t after_results = params_.results_in_ring && iter_ > 0 ? iter_ : end_iter;
-#pragma unroll 1
-    for (uint32_t iter = iter_; iter != end_iter; iter++) {
-      body(iter);
-      if (iter == after_results) release.after_stores(iter - 1);
-      release(iter);
-    }
+    return {iter_, end_iter, params_.results_in_ring && iter_ > 0 ? iter_ : end_iter, {params_, smem_}};
   }
 
   /// Moves past the tile, and gives the room that its results leave through.
@@ -88,16 +91,26 @@ struct ListAddresses {
         mma_ops(smem.mma_ops(iter, warp / (Format::kSide / kFragmentSide) * Format::kColumnLists)) {}
 };
 
-/// One of them, in uniform registers.
+/// One of them, or a part of one, in uniform registers.
 class MmaOps {
  public:
-  __device__ MmaOps(const ListAddresses& at, uint32_t index)
-      : mma_ops_(read(at.mma_ops + 8 * index)), inputs_(read(at.inputs + 8 * index)) {}
+  /// The kCount from `first` on, which is a multiple of that.
+  template <int kCount = schedule::kListMmaOps>
+  __device__ static MmaOps read(const ListAddresses& at, uint32_t first) {
+    MmaOps list;
+    list.mma_ops_ = read_words<kCount>(at.mma_ops + 2 * first);
+    list.inputs_ = read_words<kCount>(at.inputs + 2 * first);
+    return list;
+  }
 
   [[nodiscard]] __device__ uint32_t field(int i, uint32_t mask) const {
     return word_of(mma_ops_, i) & mask << i % 2 * 16;
   }
   [[nodiscard]] __device__ bool has(int i, uint32_t flag) const { return field(i, flag) != 0; }
+  [[nodiscard]] __device__ int count() const {
+    constexpr uint32_t kBoth = mma_op::kMade * 0x10001;
+    return __popc((mma_ops_.x & kBoth) | (mma_ops_.y & kBoth) << 1);
+  }
   [[nodiscard]] __device__ uint32_t subblock_offset(int i) const {
     return i % 2 == 0 ? field(i, mma_op::kSubblock) << 4 : field(i, mma_op::kSubblock) >> 12;
   }
@@ -108,22 +121,19 @@ class MmaOps {
   }
 
  private:
-  __device__ static uint2 read(uint32_t address) {
-    const uint2 words = load_shared_pair(address);
-    return {warp_uniform(words.x), warp_uniform(words.y)};
+  template <int kCount>
+  __device__ static uint2 read_words(uint32_t address) {
+    if constexpr (kCount == schedule::kListMmaOps) {
+      const uint2 words = load_shared_pair(address);
+      return {warp_uniform(words.x), warp_uniform(words.y)};
+    } else {
+      return {warp_uniform(kCount == 2 ? load_shared(address) : load_shared_half(address)), 0};
+    }
   }
   __device__ static uint32_t word_of(uint2 words, int i) { return i < 2 ? words.x : words.y; }
 
-  uint2 mma_ops_, inputs_;
+  uint2 mma_ops_{}, inputs_{};
 };
-
-/// Calls `multiply(list)` for the first of a column's lists, and for the next if there is one.
-template <typename Format, typename Multiply>
-__device__ __forceinline__ void for_each_list(const MmaOps& first, const ListAddresses& at, Multiply multiply) {
-  if (!first.has(0, mma_op::kMade)) return;
-  multiply(first);
-  if (Format::kColumnLists == 2 && first.has(3, mma_op::kFollowed)) multiply(MmaOps(at, 1));
-}
 
 /// The slice of the CTA tile that a warp computes, for for_each_tile().
 struct FirstFeature {

@@ -46,7 +46,7 @@ class SpmmEpilogue {
 
   [[nodiscard]] __device__ int32_t first_row() const { return first_row_; }
 
-  /// Goes on to the warpgroup's second strip, which has the same rows.
+  /// Goes on to another of the warpgroup's strips, which have the same rows.
   __device__ void continue_with(const SpmmEpilogue& next) {
     warp_ = next.warp_;
     feature_ = next.feature_;

@@ -19,8 +19,17 @@ DType half_type(const Product& product) { return is_8_bit(product.a.dtype) ? pro
 
 class WgmmaSpmm final : public SpmmFamily {
  public:
-  WgmmaSpmm(Preparation& preparation, const SubblockFormat& format, const SpmmKernel& kernel)
-      : SpmmFamily(schedule::kSpmmFamily, preparation, schedules_for(format), true), format_(format), kernel_(kernel) {}
+  WgmmaSpmm(Preparation& preparation, const SubblockFormat& format)
+      : SpmmFamily(schedule::kSpmmFamily, preparation, schedules_for(format), true), format_(format) {
+    if (format.weight_bytes == 2) {
+      kernel_ = load_spmm_kernel(format);
+    } else if (format.input_bytes == 2) {
+      kernel_ = load_widening_spmm_kernel(format);
+    } else {
+      two_strip_kernel_ = load_two_strip_spmm_kernel(format);
+      if (!has_two_warpgroups(format, schedule::SpmmShape{})) kernel_ = load_fp8_spmm_kernel(format);
+    }
+  }
 
  protected:
   void launch_tiles(const Tiled& tiled, const Launch& launch) const override {
@@ -48,7 +57,7 @@ class WgmmaSpmm final : public SpmmFamily {
     describe_input(oriented.input, {product.rows, oriented.depth, 1, entries}, shape.cta_rows(), params);
     describe_weights(product, oriented, params);
     if (partials.first == nullptr) describe_output(product, {product.rows, oriented.features, 1, entries}, params);
-    launch_spmm_kernel(kernel_, params, launch.stream);
+    launch_spmm_kernel(has_two_warpgroups(format_, shape) ? two_strip_kernel_ : kernel_, params, launch.stream);
   }
 
   [[nodiscard]] bool can_read(const Product& product) const override {
@@ -147,30 +156,29 @@ class WgmmaSpmm final : public SpmmFamily {
   }
 
   SubblockFormat format_;
-  SpmmKernel kernel_;
+  SpmmKernel kernel_{}, two_strip_kernel_{};
 };
 
-std::unique_ptr<SparseFamily> make_family(Preparation& preparation, const SubblockFormat& format,
-                                          SpmmKernel (*load_kernel_for)(const SubblockFormat&)) {
+std::unique_ptr<SparseFamily> make_family(Preparation& preparation, const SubblockFormat& format) {
   const Pattern& pattern = preparation.layer.pattern;
   if (format.side == 0 || pattern.blocks() == 0 || !schedule::fits_spmm_tables(pattern)) return nullptr;
-  return std::make_unique<WgmmaSpmm>(preparation, format, load_kernel_for(format));
+  return std::make_unique<WgmmaSpmm>(preparation, format);
 }
 
 }  // namespace
 
 std::unique_ptr<SparseFamily> make_spmm(Preparation& preparation) {
-  return make_family(preparation, {schedule::subblock_side(preparation.layer.pattern.geometry())}, load_spmm_kernel);
+  return make_family(preparation, {schedule::subblock_side(preparation.layer.pattern.geometry())});
 }
 
 std::unique_ptr<SparseFamily> make_widening_spmm(Preparation& preparation) {
   if (!is_16_bit_float(preparation.layer.dtype)) return nullptr;
   const int side = schedule::subblock_side(preparation.layer.pattern.geometry());
-  return make_family(preparation, {.side = side, .weight_bytes = 1}, load_widening_spmm_kernel);
+  return make_family(preparation, {.side = side, .weight_bytes = 1});
 }
 
 std::unique_ptr<SparseFamily> make_fp8_spmm(Preparation& preparation) {
-  return make_family(preparation, schedule::fp8_format(preparation.layer.pattern.geometry()), load_fp8_spmm_kernel);
+  return make_family(preparation, schedule::fp8_format(preparation.layer.pattern.geometry()));
 }
 
 VariantNames spmm_variants() { return names_of(schedule::kSpmmVariants); }

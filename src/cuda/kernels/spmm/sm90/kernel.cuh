@@ -11,9 +11,8 @@ namespace bsgemm::cuda::sm90 {
 template <typename Format, typename Warps, typename Consume>
 __device__ __forceinline__ void run_spmm(const SpmmParams& params, Consume consume) {
   constexpr int kWarps = Warps::kThreads / 32, kBarriers = SharedStorage<Format>::kBarriers;
-  constexpr bool kHasEveryWarpgroup = Warps::kConsumerWarps == 4 * kSpmmWarpgroups;
   const auto consumer_warps = [&] {
-    return kHasEveryWarpgroup ? 4 * active_warpgroups(params) : Warps::kConsumerWarps;
+    return Warps::kConsumerWarps > 8 ? 4 * active_warpgroups(params) : Warps::kConsumerWarps;
   };
   const int warp = warp_index();
   if (warp == kWarps - 4) {

@@ -20,22 +20,35 @@ class Mainloop {
                                              const StepWalk<Format>& walk, const OutputTile& tile, int warp,
                                              Accumulators& acc) {
     const Weights weights(params, smem.ring, warp);
-    walk.for_each_step(tile, [&](uint32_t iter) BSGEMM_INLINED {
+    const TileSteps<Format> steps = walk.steps_of(tile);
+#pragma unroll 1
+    for (uint32_t iter = steps.first; iter != steps.end; iter++) {
       const ListAddresses at(smem, iter, warp);
       smem.full(iter).wait(smem.parity(iter));
-      for_each_list<Format>(MmaOps(at, 0), at, [&](const MmaOps& list) BSGEMM_INLINED {
-        if constexpr (Weights::kInPlace) {
-          multiply_in_place(list, weights, acc);
-        } else {
-          multiply_gathered<0>(list, weights, acc);
+      const MmaOps list = MmaOps::read(at, 0);
+      if (list.has(0, mma_op::kMade)) {
+        multiply(list, weights, acc);
+        if (Format::kColumnLists == 2 && list.has(3, mma_op::kFollowed)) {
+          multiply(MmaOps::read(at, schedule::kListMmaOps), weights, acc);
         }
-      });
-    });
+      }
+      steps.release(iter);
+    }
   }
 
  private:
   using Input = SmemDescriptor<kInputKMajor>;
-  static constexpr int kSlices = Format::kSlices, kMostMmaOps = Format::kMostMmaOps;
+  static constexpr int kSlices = Format::kSlices;
+  static constexpr int kMostMmaOps =
+      kSlices == schedule::kSlicesPerChunk ? schedule::kStepChunks : schedule::kListMmaOps;
+
+  __device__ __forceinline__ static void multiply(const MmaOps& list, const Weights& weights, Accumulators& acc) {
+    if constexpr (Weights::kInPlace) {
+      multiply_in_place(list, weights, acc);
+    } else {
+      multiply_gathered<0>(list, weights, acc);
+    }
+  }
 
   __device__ __forceinline__ static void multiply_in_place(const MmaOps& list, const Weights& weights,
                                                            Accumulators& acc) {

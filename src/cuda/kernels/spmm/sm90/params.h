@@ -68,10 +68,11 @@ struct SpmmKernel {
 };
 
 /// These load the kernel for a format on the current device: of 16-bit operands, of 8-bit weights with 16-bit
-/// activations, and of fp8 operands.
+/// activations, and of fp8 operands, where the last is for shapes that schedule::has_two_warpgroups().
 SpmmKernel load_spmm_kernel(const schedule::SubblockFormat& format);
 SpmmKernel load_widening_spmm_kernel(const schedule::SubblockFormat& format);
 SpmmKernel load_fp8_spmm_kernel(const schedule::SubblockFormat& format);
+SpmmKernel load_two_strip_spmm_kernel(const schedule::SubblockFormat& format);
 
 void launch_spmm_kernel(const SpmmKernel& kernel, const SpmmParams& params, cudaStream_t stream);
 

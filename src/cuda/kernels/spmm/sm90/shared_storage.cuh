@@ -24,9 +24,6 @@ struct FixedFormat {
   static constexpr int kSide = kSubblockSide, kSlices = kValue.slices(), kMostSubblocks = kValue.most_step_subblocks();
   static constexpr uint32_t kLineBytes = kValue.line_bytes(), kBytes = kValue.bytes(), kRoom = kValue.room();
   static constexpr int kColumnLists = kValue.lists_per_column(), kStripLists = kValue.lists_per_strip();
-  /// In a list.
-  static constexpr int kMostMmaOps =
-      kSlices == schedule::kSlicesPerChunk ? schedule::kStepChunks : schedule::kListMmaOps;
 };
 
 /// A list of MMA ops, as a producer warp hands it on: ready for use, since every instruction between two multiplies
@@ -135,6 +132,7 @@ __device__ __forceinline__ void for_each_tile(const SpmmParams& params, Body bod
 #pragma unroll
       for (size_t j = 0; j < sizeof...(Field); j++) tile.fields[j] = shuffle(fields[j], i);
       body(tile);
+      if (kAtOnce == 1) break;  // So that the compiler keeps nothing for another.
     }
     if (count < kAtOnce) return;
   }
