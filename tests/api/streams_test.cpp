@@ -155,6 +155,22 @@ void check_queueing(QueriedTrial& trial) {
   });
 }
 
+GPU_TEST("an 8-bit product is captured on its first call and never waits", "[streams][capture][quantized]") {
+  ProductCases cases(5, {.pattern = {256, 192, {32, 32}, 0.6}, .m = 200});
+  cases[0].m = 3;
+  cases[1].a_type = cases[3].a_type = BSGEMM_F8_E4M3;
+  cases[2].product = kBackwardInput;
+  cases[3].pattern = dense_matrix(256, 192);
+  cases[3].storage = BSGEMM_STORAGE_DENSE;
+  for (ProductCase& test : cases) {
+    test.dtype = BSGEMM_BF16;
+    test.b_type = BSGEMM_F8_E4M3;
+    test.b = &test == &cases.back() ? Layout::kRows : Layout::kContiguousColumns;
+    ProductTrial trial(device, test);
+    check_queueing(trial);
+  }
+}
+
 GPU_TEST("a dense product is captured on its first call and never waits", "[streams][capture][dense]") {
   ProductCases cases(5, gemm_case(200, 256, 384));
   cases[1].a = cases[1].b = cases[1].out = Layout::kUnalignedColumns;
