@@ -21,12 +21,12 @@ using Subblocks = std::vector<std::tuple<int32_t, int32_t, int32_t>>;
 /// A subblock that is loaded for another place than the one where it is multiplied gets a block of -1.
 void read_step(const uint32_t* words, const TileHead& head, const MmaSpmmFormat& format, Subblocks& found) {
   const MmaSpmmShape& shape = kMmaSpmmShapes.at(format.shape);
-  int place = 0;
-  for (int half = 0; half < 2; half++) {
-    for (uint32_t mask = words[mma_step::kMasksAt + half]; mask != 0; mask &= mask - 1, place++) {
-      const int slot = std::countr_zero(mask) / shape.half_columns(),
-                column = std::countr_zero(mask) % shape.half_columns();
-      const int32_t feature = head.features[half * kCtaSlices / 2 + column * shape.width / kSliceWidth];
+  for (int strip = 0; strip < shape.strips(); strip++) {
+    auto place = static_cast<int>(words[strip] >> mma_step::kPlaceShift);
+    for (uint32_t mask = words[strip] % (1 << mma_step::kPlaceShift); mask != 0; mask &= mask - 1, place++) {
+      const int slot = std::countr_zero(mask) / shape.strip_columns(),
+                column = std::countr_zero(mask) % shape.strip_columns();
+      const int32_t feature = head.features[strip * kSlicesPerStrip + column * shape.width / kSliceWidth];
       const uint32_t* own = words + mma_step::words(place);
       const bool agrees = place < format.subblocks && std::cmp_equal(own[1], feature + slot);
       found.emplace_back(words[mma_step::kSlotsAt + slot], feature, agrees ? static_cast<int32_t>(own[0]) : -1);

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/dtype.h"
+#include "core/portable.h"
 #include "cuda/schedule/gpu.h"
 
 namespace bsgemm::schedule {
@@ -16,9 +17,15 @@ constexpr std::string_view sm80_family(DType dtype) { return dtype == DType::kF3
 /// for a constant.
 inline constexpr int kFewestSm80Stages = 3, kMostSm80Stages = 5;
 
-/// As many as each of a multiprocessor's `ctas` has room for. CUDA keeps 1 KB for every CTA.
-inline int sm80_stages(const GpuSpec& gpu, int stage_bytes, int ctas = 1, int other_bytes = 0) {
-  return std::min(((gpu.shared_bytes + 1024) / ctas - 1024 - other_bytes) / stage_bytes, kMostSm80Stages);
+inline constexpr int kReservedBytes = 1024;  ///< What CUDA keeps of shared memory for every CTA.
+
+inline int ctas_in_shared_memory(const GpuSpec& gpu, int bytes) {
+  return (gpu.shared_bytes + kReservedBytes) / round_up(bytes + kReservedBytes, 128);
+}
+
+/// As many as each of a multiprocessor's `ctas` has room for.
+inline int sm80_stages(const GpuSpec& gpu, int stage_bytes, int ctas = 1) {
+  return std::min(((gpu.shared_bytes + kReservedBytes) / ctas - kReservedBytes) / stage_bytes, kMostSm80Stages);
 }
 
 }  // namespace bsgemm::schedule

@@ -19,6 +19,7 @@ struct Operand {
   int64_t entry_stride = 0;
   int32_t line_stride = 0, block_stride = 0;  ///< In 32 bits, which spares each step a third of its address arithmetic.
   bool k_major = false;                       ///< Whether memory runs along the sum.
+  bool has_whole_vectors = false;             ///< Whether its lines are multiples of 16 bytes.
 
   static bool can_address(const View& view) {
     return std::max({view.row_stride, view.col_stride, view.block_stride}) < (int64_t{1} << 31) / size_of(view.dtype);
@@ -31,6 +32,7 @@ struct Operand {
         block_stride(static_cast<int32_t>(view.block_stride * size_of(view.dtype))),
         k_major(tiles_by_column(view, depth, sides)) {
     line_stride = static_cast<int32_t>((k_major ? view.col_stride : view.row_stride) * size_of(view.dtype));
+    has_whole_vectors = (k_major ? depth : sides) * size_of(view.dtype) % 16 == 0;
   }
 
   [[nodiscard]] BSGEMM_PORTABLE const std::byte* entry(int32_t index) const { return data + index * entry_stride; }

@@ -9,6 +9,16 @@
 
 namespace bsgemm::cuda::sm80 {
 
+/// Leaves the copies of all later steps in flight.
+__device__ __forceinline__ void wait_for_oldest(uint32_t stages) {
+  static_assert(schedule::kFewestSm80Stages == 3 && schedule::kMostSm80Stages == 5);
+  if (stages < 5) {
+    if (stages < 4) cp_async_wait<1>();
+    cp_async_wait<2>();
+  }
+  cp_async_wait<3>();
+}
+
 /// It runs on from one work item into the next, so an item's first loads overlap the epilogue of the one before.
 ///
 /// A *loader* goes through the steps in runs, of which `loader.steps` are left. `loader.open()` starts its next run,
@@ -17,7 +27,7 @@ class Ring {
  public:
   static constexpr int kEndless = std::numeric_limits<int>::max();
 
-  /// `stages` is what sm80_stages() gives.
+  /// `stages` is what sm80_stages() gives, or 2 where steps are so long that one in flight will do.
   __device__ Ring(uint32_t memory, uint32_t stages, uint32_t stage_bytes)
       : memory_(memory), stages_(stages), stage_bytes_(stage_bytes), free_(memory) {}
   __device__ ~Ring() { cp_async_wait_all(); }
@@ -47,13 +57,13 @@ class Ring {
   }
 
   /// Waits for the oldest step, and returns its stage. The one before it is then free, until advance().
+  template <bool kTwoStages = false>
   [[nodiscard]] __device__ __forceinline__ uint32_t acquire() const {
-    static_assert(schedule::kFewestSm80Stages == 3 && schedule::kMostSm80Stages == 5);
-    if (stages_ < 5) {
-      if (stages_ < 4) cp_async_wait<1>();
-      cp_async_wait<2>();
+    if constexpr (kTwoStages) {
+      cp_async_wait<0>();
+    } else {
+      wait_for_oldest(stages_);
     }
-    cp_async_wait<3>();
     __syncthreads();
     return full();
   }
@@ -66,20 +76,17 @@ class Ring {
 
   /// Takes `count` steps of kSlices each, which is even. `load(stage, slice)` brings a slice into the registers
   /// numbered slice % 2, and `multiply(registers)` follows a slice later, so the tensor cores have work at the barrier.
-  /// The first multiply has no load before it, and must add nothing. Branches keep the compiler from mixing a fetch
-  /// with multiplies. Warps w and w + 4 share a tensor core, and one of them then `multiplies_first`.
+  /// The first multiply has no load before it, and must add nothing.
   template <int kSlices, typename Fetch, typename Load, typename Multiply>
-  __device__ __forceinline__ void run(int count, Fetch fetch, Load load, Multiply multiply,
-                                      bool multiplies_first = false) {
+  __device__ __forceinline__ void run(int count, Fetch fetch, Load load, Multiply multiply) {
 #pragma unroll 1
     do {
       const uint32_t stage = acquire();
 #pragma unroll
       for (int slice = 0; slice < kSlices; slice++) {
         load(stage, slice);
-        if (slice == 0 && multiplies_first) multiply(1);
         if (slice == 0) refill(fetch);
-        if (slice > 0 || !multiplies_first) multiply((slice + 1) % 2);
+        multiply((slice + 1) % 2);
       }
       advance();
     } while (--count > 0);

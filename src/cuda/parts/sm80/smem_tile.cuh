@@ -103,27 +103,49 @@ class TileCopy {
   [[nodiscard]] __device__ int32_t side() const { return static_cast<int32_t>(layout_.k_major ? line_ : element()); }
   [[nodiscard]] __device__ int32_t k() const { return static_cast<int32_t>(layout_.k_major ? element() : line_); }
 
-  /// Starts the copies of a tile whose corner is at `corner` of a matrix, and which has `left` from there on. What lies
-  /// past the depth becomes zero. What lies past the sides may be left as it was, since it reaches no result.
-  /// Even an empty tile's corner is on 16 bytes.
-  __device__ __forceinline__ void copy(uint32_t tile, const std::byte* matrix, int32_t line_stride, TilePlace corner,
-                                       TilePlace left) const {
+  /// For a tile whose corner is at `corner` of a matrix: `source(later)` is the thread's vector in the line that many
+  /// after its first. Even an empty tile's corner is on 16 bytes.
+  [[nodiscard]] __device__ __forceinline__ auto source(const std::byte* matrix, int32_t line_stride,
+                                                       TilePlace corner) const {
     const int64_t along = int64_t{layout_.k_major ? corner.k : corner.side} * layout_.element_bytes + byte_;
     const int32_t first = (layout_.k_major ? corner.side : corner.k) + static_cast<int32_t>(line_);
     const std::byte* from = matrix + int64_t{first} * line_stride + along;
     make_opaque(from);  // Or every vector's offset is kept in registers.
-    copy_lines(tile, left, [&](int32_t later) { return from + int64_t{later} * line_stride; });
+    return [=](int32_t later) { return from + int64_t{later} * line_stride; };
   }
 
-  /// The same for a tile that lies wholly inside its matrix, in a third of the instructions.
-  __device__ __forceinline__ void copy_whole(uint32_t tile, const std::byte* corner, int32_t line_stride) const {
-    const uint32_t first = tile + layout_.in_line(line_, byte_);
-    const std::byte* from = corner + int64_t{static_cast<int32_t>(line_)} * line_stride + byte_;
-    make_opaque(from);
+  /// Starts the copies of a tile that has `left` from its corner on. What lies past the depth becomes zero. What lies
+  /// past the sides may be left as it was, since it reaches no result.
+  __device__ __forceinline__ void copy(uint32_t tile, const std::byte* matrix, int32_t line_stride, TilePlace corner,
+                                       TilePlace left, bool has_whole_vectors = false) const {
+    if (has_whole_vectors) {
+      copy_vectors(true, tile, left, source(matrix, line_stride, corner));
+    } else {
+      copy_lines(tile, left, source(matrix, line_stride, corner));
+    }
+  }
+
+  /// As copy_lines(), in half the instructions, if `wanted` and if no line ends inside a vector.
+  template <typename VectorAt>
+  __device__ __forceinline__ void copy_vectors(bool wanted, uint32_t tile, TilePlace left, VectorAt vector_at) const {
+    const bool in_line = static_cast<int32_t>(element()) < (layout_.k_major ? left.k : left.side);
+    const int32_t lines = in_line ? (layout_.k_major ? left.side : left.k) - static_cast<int32_t>(line_) : 0;
+    const uint32_t first = layout_.in_line(line_, byte_);
 #pragma unroll
-    for (int32_t i = 0; i < kVectors; i++) {
-      const int32_t later = i * static_cast<int32_t>(line_step_);
-      cp_async_if(true, moved(first, layout_.in_line(later, 0)), from + int64_t{later} * line_stride);
+    for (uint32_t i = 0; i < kVectors; i++) {
+      const auto later = static_cast<int32_t>(i * line_step_);
+      cp_async_or_zero_if(wanted, tile + moved(first, layout_.in_line(later, 0)), vector_at(later), later < lines);
+    }
+  }
+
+  /// As copy_lines(), for a tile that lies wholly inside its matrix.
+  template <typename VectorAt>
+  __device__ __forceinline__ void copy_whole(uint32_t tile, VectorAt vector_at) const {
+    const uint32_t first = layout_.in_line(line_, byte_);
+#pragma unroll
+    for (uint32_t i = 0; i < kVectors; i++) {
+      const auto later = static_cast<int32_t>(i * line_step_);
+      cp_async_if(true, tile + moved(first, layout_.in_line(later, 0)), vector_at(later));
     }
   }
 

@@ -37,14 +37,20 @@ __device__ __forceinline__ void round_warp_tile(const TileOutput& output, const 
   }
 }
 
-/// The whole epilogue, for any output. `sums` are row by row.
-template <int kDown, int kAcross>
+/// The whole epilogue, for any output. `sums` are row by row. A warp that is kShortOfRegisters moves them to local
+/// memory for it, or the compiler would spill some of them all through the main loop.
+template <int kDown, int kAcross, bool kShortOfRegisters = false>
 __device__ __forceinline__ void write_warp_tile(const TileOutput& output, const WarpTarget& target, const float* sums) {
   if (output.only_rounds) {
     switch_half_type(output.out.dtype, [&](auto half) BSGEMM_INLINED {
       round_warp_tile<decltype(half), kDown, kAcross>(output, target, sums);
     });
     return;
+  }
+  alignas(16) float parked[kShortOfRegisters ? 8 * kDown * kAcross : 1];
+  if constexpr (kShortOfRegisters) {
+#pragma unroll
+    for (int i = 0; i < 8 * kDown * kAcross; i++) parked[i] = sums[i];
   }
   const VectorWriter writer(output.out, output.epilogue);
   const int lane = lane_index(),
@@ -53,7 +59,12 @@ __device__ __forceinline__ void write_warp_tile(const TileOutput& output, const 
 #pragma unroll 1
   for (int fragment = 0; fragment < count; fragment += 2) {
     float pair[16];
-    pick<0, kDown * kAcross / 2>(sums, fragment / 2, pair);
+    if constexpr (kShortOfRegisters) {
+#pragma unroll
+      for (int i = 0; i < 16; i++) pair[i] = parked[8 * fragment + i];
+    } else {
+      pick<0, kDown * kAcross / 2>(sums, fragment / 2, pair);
+    }
     const int32_t first = shuffle(target.cols, fragment % kAcross + lane / 2 % 2), col = first + lane % 2 * 8;
     const VectorPart part{0, first < 0 ? 0 : clipped(col, kVectorLength, output.cols)};
 #pragma unroll 1

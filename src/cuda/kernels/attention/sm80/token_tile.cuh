@@ -20,7 +20,7 @@ struct TokenTile {
                                               int32_t tokens) {
     const TileCopy<kFragments> share(by_tokens(), lane_index());
     if (tokens >= kFragmentSide && rows.features == kWidth) {
-      share.copy_whole(tile, first, rows.row_stride);
+      share.copy_whole(tile, share.source(first, rows.row_stride, {}));
     } else {
       share.copy(tile, first, rows.row_stride, {}, {rows.features, tokens});
     }

@@ -73,11 +73,17 @@ class GemmLoader {
 
   __device__ __forceinline__ void fetch(uint32_t stage, const GemmTiles<kShape>& tiles) {
     constexpr int kSidesAtOnce = kShape.threads() * kVectorBytes / kShape.depth_bytes;
-    const int32_t depth = params_.depth - k_;
-    TileCopy<kShape.rows / kSidesAtOnce>(tiles.left, threadIdx.x)
-        .copy(stage, a_, params_.a.line_stride, {row_, k_}, {params_.rows - row_, depth});
-    TileCopy<kShape.cols / kSidesAtOnce>(tiles.right, threadIdx.x)
-        .copy(stage + tiles.kRightAt, b_, params_.b.line_stride, {col_, k_}, {params_.cols - col_, depth});
+    const TileCopy<kShape.rows / kSidesAtOnce> a(tiles.left, threadIdx.x);
+    const TileCopy<kShape.cols / kSidesAtOnce> b(tiles.right, threadIdx.x);
+    const TilePlace a_left{params_.rows - row_, params_.depth - k_}, b_left{params_.cols - col_, params_.depth - k_};
+    const bool is_whole = params_.a.has_whole_vectors && params_.b.has_whole_vectors;
+    // The rare case comes first, which leaves the usual one to be mixed with the multiplies that follow.
+    if (!is_whole) {
+      a.copy(stage, a_, params_.a.line_stride, {row_, k_}, a_left);
+      b.copy(stage + tiles.kRightAt, b_, params_.b.line_stride, {col_, k_}, b_left);
+    }
+    a.copy_vectors(is_whole, stage, a_left, a.source(a_, params_.a.line_stride, {row_, k_}));
+    b.copy_vectors(is_whole, stage + tiles.kRightAt, b_left, b.source(b_, params_.b.line_stride, {col_, k_}));
     k_ += static_cast<int32_t>(tiles.left.depth);
   }
 

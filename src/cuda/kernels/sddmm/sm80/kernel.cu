@@ -2,7 +2,7 @@
 // their tiles. Four warps take turns at each tensor core, which hides the wait for their fragments.
 #include <algorithm>
 
-#include "cuda/kernels/sddmm/sm80/loader.cuh"
+#include "cuda/kernels/sddmm/sm80/producer.cuh"
 #include "cuda/parts/sm80/warp_mma.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
@@ -10,7 +10,7 @@
 namespace bsgemm::cuda::sm80 {
 namespace {
 
-constexpr int kThreads = 32 * kSddmmWarps;
+static_assert(kConsumerWarps == kSddmmWarps);
 
 /// Accumulators belong to tiles for good; the pattern decides only which features of the stage each tile reads.
 template <int kSide>
@@ -42,9 +42,12 @@ class SddmmMainloop {
     for (int s = 0; s < kTiles; s++) {
       // Small tiles go in twos, for more loads in flight. One too many repeats the last, and is dropped.
       if ((kSpan > 1 || s % 2 == 0) && s >= count_) break;
-      load<false, Element>(forms.left_k_major, stage, offsets_[s] & 0xFFFF, slice, x);
+      uint32_t offsets = offsets_[s];
+      if (kSpan == 1 && (forms.left_k_major || forms.right_k_major || forms.element_bytes == 4))
+        make_opaque(offsets);  // No room for both halves.
+      load<false, Element>(forms.left_k_major, stage, offsets & 0xFFFF, slice, x);
       if (s == 0 || (new_columns_ >> s & 1) != 0)
-        load<true, Element>(forms.right_k_major, stage, offsets_[s] >> 16, slice, dy);
+        load<true, Element>(forms.right_k_major, stage, offsets >> 16, slice, dy);
       round_inputs<Element, kSpan>(x);
       multiply_fragments<Element, kSpan, kSpan>(x, dy, acc + 8 * s * kSpan * kSpan);
     }
@@ -74,39 +77,46 @@ class SddmmMainloop {
 };
 
 template <int kSide>
-__global__ __launch_bounds__(kThreads, 1) void sddmm_kernel(const __grid_constant__ SddmmParams params) {
+__device__ __forceinline__ void consume(const SddmmParams& params, int warp) {
   const OperandForms forms(params.dtype, params.x, params.dy);
-  const uint32_t slices = params.step_rows * forms.element_bytes / kSliceBytes;
-  SddmmLoader loader(params);
-  const auto fetch = [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage); };
-  Ring ring(shared_base(), params.stages, params.stage_bytes);
-  loader.open();
-  wait_then_launch_dependents();
-  ring.fill(loader, fetch);
+  const uint32_t slices = params.step_rows * forms.element_bytes / kSliceBytes, memory = shared_base();
+  ProducerRing ring(params.stages, params.stage_bytes);
 #pragma unroll 1
   for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
-    const auto own_tiles = [&] { return OwnTiles<kSide>(params.heads[params.groups.remainder(index)], warp_index()); };
-    const SddmmMainloop<kSide> mainloop(params, own_tiles());
+    const SddmmMainloop<kSide> mainloop(params, {params.heads[params.groups.remainder(index)], warp});
+    wait_then_launch_dependents();
+    int steps = WorkItem(params, index).steps;
     Accumulators acc = {};
-    Ring::for_each_run(WorkItem(params, index).steps, loader, [&](int count) BSGEMM_INLINED {
-      switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
+    switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
+#pragma unroll 1
+      do {
+        const uint32_t stage = memory + ring.acquire();
+        uint32_t slice = 0;
 #pragma unroll 1
         do {
-          const uint32_t stage = ring.acquire();
-          uint32_t slice = 0;
-#pragma unroll 1
-          do {
-            mainloop.template multiply<Element>(fixed, stage, slice, acc);
-            if (slice == 0) ring.refill(fetch);
-          } while (++slice < slices);
-          ring.advance();
-        } while (--count > 0);
-      });
+          mainloop.template multiply<Element>(fixed, stage, slice, acc);
+        } while (++slice < slices);
+      } while (--steps > 0);
     });
-    make_opaque(index);  // Or the item is kept in registers through the main loop, which has none to spare.
-    const OwnTiles<kSide> own = own_tiles();
-    if (own.count > 0) own.finish(params.target, WorkItem(params, index), own.places(params.target), acc);
+    uint32_t this_index = index;
+    make_opaque(this_index);  // Or the item is kept in registers through the main loop, which has none to spare.
+    const OwnTiles<kSide> own(params.heads[params.groups.remainder(this_index)], warp);
+    if (own.count > 0) own.finish(params.target, WorkItem(params, this_index), own.places(params.target), acc);
+    __syncwarp();  // Shows the compiler that the next item's branches are the whole warp's.
   }
+}
+
+template <int kSide>
+__global__ __launch_bounds__(kRoleThreads, 1) void sddmm_kernel(const __grid_constant__ SddmmParams params) {
+  if (const int warp = warp_index(); warp < kConsumerWarps) {
+    consume<kSide>(params, warp);
+    return;
+  }
+  SddmmLoader loader(params);
+  wait_then_launch_dependents();
+  ProducerRing(params.stages, params.stage_bytes).produce(loader, [&](uint32_t stage) BSGEMM_INLINED {
+    loader.fetch(stage);
+  });
 }
 
 auto* kernel_for(int tile_side) { return tile_side == 16 ? &sddmm_kernel<16> : &sddmm_kernel<32>; }
@@ -117,7 +127,8 @@ void prepare_sddmm_kernel(int tile_side, const Gpu& gpu) { load_kernel(kernel_fo
 
 void launch_sddmm_kernel(int tile_side, const SddmmParams& params, const Gpu& gpu, cudaStream_t stream) {
   const unsigned ctas = std::min<unsigned>(params.items, gpu.multiprocessors);
-  launch_kernel(kernel_for(tile_side), {ctas, kThreads, size_t{params.stages} * params.stage_bytes}, stream, params);
+  launch_kernel(kernel_for(tile_side), {ctas, kRoleThreads, size_t{params.stages} * params.stage_bytes}, stream,
+                params);
 }
 
 }  // namespace bsgemm::cuda::sm80

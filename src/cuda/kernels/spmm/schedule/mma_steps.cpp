@@ -13,7 +13,7 @@
 namespace bsgemm::schedule {
 namespace {
 
-constexpr int kLineBytes = 128, kHalfBits = 32;
+constexpr int kLineBytes = 128, kStripBits = mma_step::kPlaceShift;
 constexpr int kMostColumns = kCtaSlices;
 
 /// The lines of the grid that each tile takes: runs of 32 features at least, so that results leave in whole sectors.
@@ -83,9 +83,10 @@ class MmaStepWriter {
 
  private:
   static constexpr double kTileClocks = 1500, kResultClocks = 1.0 / 20;  ///< The latter for each byte.
-  static constexpr double kStepClocks = 170, kColumnClocks = 8, kLoadClocks = 1100;
+  static constexpr double kStepClocks = 330, kColumnClocks = 20, kFragmentClocks = 0.6, kLoadClocks = 1100;
 
-  [[nodiscard]] int half_size() const { return tiles_.size / 2; }
+  /// The columns in each strip. A narrow tile spreads them, to keep all warps at work.
+  [[nodiscard]] int strip_size() const { return std::max(tiles_.size / shape_.strips(), 1); }
 
   /// Half of the most, if steps will seldom need more: the ring then has another stage.
   [[nodiscard]] int room_for_subblocks() const {
@@ -101,7 +102,7 @@ class MmaStepWriter {
     std::ranges::fill(head.features, -1);
     const int slices = shape_.width / kSliceWidth;
     for (int column = 0; column < tiles_.size; column++) {
-      int32_t* features = head.features + column / half_size() * kCtaSlices / 2 + column % half_size() * slices;
+      int32_t* features = head.features + column / strip_size() * kSlicesPerStrip + column % strip_size() * slices;
       for (int i = 0; i < slices && lines_[column] >= 0; i++)
         features[i] = lines_[column] * shape_.width + i * kSliceWidth;
     }
@@ -165,7 +166,7 @@ class MmaStepWriter {
         features_[used_slots_++] = slot.feature;
       }
       const int column = std::countr_zero(left), place = used_slots_ - 1;
-      const int bit = column / half_size() * kHalfBits + place * shape_.half_columns() + column % half_size();
+      const int bit = column / strip_size() * kStripBits + place * shape_.strip_columns() + column % strip_size();
       masks_ |= uint64_t{1} << bit;
       subblocks_[bit] = {static_cast<uint32_t>(slot.blocks[column]),
                          static_cast<uint32_t>(lines_[column] * shape_.width + place)};
@@ -176,11 +177,15 @@ class MmaStepWriter {
   void close_step() {
     tables_.words.resize(tables_.words.size() + mma_step::words(tables_.format.subblocks));
     uint32_t* words = &*(tables_.words.end() - mma_step::words(tables_.format.subblocks));
-    words[mma_step::kMasksAt] = static_cast<uint32_t>(masks_);
-    words[mma_step::kMasksAt + 1] = static_cast<uint32_t>(masks_ >> kHalfBits);
+    for (int strip = 0, place = 0; strip < shape_.strips(); strip++) {
+      const auto mask = static_cast<uint16_t>(masks_ >> strip * kStripBits);
+      words[strip] = mask | place << mma_step::kPlaceShift;
+      place += std::popcount(mask);
+    }
     for (int slot = 0; slot < shape_.slots; slot++)
       words[mma_step::kSlotsAt + slot] = slot < used_slots_ ? features_[slot] : round_up(problem_.depth, 8);
     words += mma_step::kSubblocksAt;
+    std::fill_n(words + size_t{2} * used_subblocks_, 2 * (tables_.format.subblocks - used_subblocks_), ~uint32_t{7});
     for (uint64_t left = masks_; left != 0; left &= left - 1)
       words = std::ranges::copy(subblocks_[std::countr_zero(left)], words).out;
     count_step();
@@ -188,16 +193,15 @@ class MmaStepWriter {
     masks_ = used_slots_ = used_subblocks_ = 0;
   }
 
+  /// A tensor core's other instructions add to its multiplies' time, as they share its registers.
   void count_step() {
-    constexpr double kFragmentBytes = 512, kSharedBytesPerClock = 128, kFragmentMultiplyAdds = 16 * 16 * 16;
+    constexpr double kFragmentBytes = 512, kFragmentMultiplyAdds = 16 * 16 * 16;
     const double input_bytes = used_slots_ * shape_.rows * shape_.slot_bytes;
     const double weight_bytes = used_subblocks_ * shape_.subblock_bytes();
     const double multiplies = weight_bytes / kFragmentBytes * shape_.rows / kSliceWidth;
-    const double halves = std::min(2.0, static_cast<double>(used_subblocks_) / std::max(used_slots_, 1));
-    const double shared_bytes = shape_.input_bytes() + halves * input_bytes + 5 * weight_bytes;
-    const double multiplying = overlapped(multiplies * kFragmentMultiplyAdds / gpu_.mma_multiply_adds_per_clock,
-                                          shared_bytes / kSharedBytesPerClock);
-    const double testing = kColumnClocks * shape_.half_columns() * shape_.slots * shape_.slot_bytes / 32;
+    const double multiplying =
+        multiplies * (kFragmentMultiplyAdds / gpu_.mma_multiply_adds_per_clock + kFragmentClocks);
+    const double testing = kColumnClocks * shape_.strip_columns() * shape_.slots;
     clocks_ += overlapped(multiplying + kStepClocks + testing, kLoadClocks / (tables_.cost.stages - 1));
     tables_.cost.row_tile_bytes += input_bytes;
     tables_.cost.weight_bytes += weight_bytes;
@@ -220,7 +224,7 @@ class MmaStepWriter {
   int used_slots_ = 0, used_subblocks_ = 0;
   uint64_t masks_ = 0;
   std::array<int32_t, 4> features_{};
-  std::array<std::array<uint32_t, 2>, size_t{2} * kHalfBits> subblocks_{};  ///< By their bit in the masks.
+  std::array<std::array<uint32_t, 2>, 64> subblocks_{};  ///< By their bit in the masks.
 };
 
 }  // namespace

@@ -1,16 +1,17 @@
 // The tables that drive the SpMM kernel for sm_80.
 //
-// Four warps, one for each tensor core, share a CTA tile's rows, and so have equal work whatever the pattern. Four more
-// do the same for the other *half* of its columns. A step loads a few *slots* of the activations, each at any depth,
-// and the subblocks that meet them. Those are as deep as a slot, and lie in the order of half, slot and column.
+// A warp computes 32 rows of a *strip* of 64 features. Every strip has warps on all four tensor cores, so these have
+// equal work whatever the pattern. A step loads a few *slots* of the activations, each at any depth, and the subblocks
+// that meet them. Those are as deep as a slot, and lie in the order of strip, slot and column.
 //
-// The tiles' heads are as in tables.h, with each half's features in a half of the array. Every tile has a step.
+// The tiles' heads are as in tables.h. Every tile has a step.
 #pragma once
 
 #include <array>
 #include <cstdint>
 
 #include "core/portable.h"
+#include "cuda/kernels/spmm/schedule/tables.h"
 
 namespace bsgemm::schedule {
 
@@ -19,12 +20,13 @@ struct MmaSpmmShape {
   int width;              ///< A subblock's output features.
   int slot_bytes, slots;  ///< A slot's depth, and how many a step has.
 
-  [[nodiscard]] constexpr int half_columns() const { return cols / 2 / width; }
+  [[nodiscard]] constexpr int strips() const { return cols / kStripWidth; }
+  [[nodiscard]] constexpr int strip_columns() const { return kStripWidth / width; }
   [[nodiscard]] constexpr int subblock_bytes() const { return width * slot_bytes; }
   [[nodiscard]] constexpr int input_bytes() const { return rows * slots * slot_bytes; }
   /// In a step: with the activations, they fill a third of 99 KB at most.
   [[nodiscard]] constexpr int most_subblocks() const {
-    return slots == 1 ? 2 * half_columns() : (32 * 1024 - input_bytes()) / subblock_bytes();
+    return slots == 1 ? cols / width : (32 * 1024 - input_bytes()) / subblock_bytes();
   }
 };
 
@@ -33,9 +35,12 @@ inline constexpr auto kMmaSpmmShapes =
 
 /// The words of a step. Steps are equally long, so that a thread can read one without having read the one before.
 namespace mma_step {
-inline constexpr int kMasksAt = 0;  ///< For each half, bit `slot * half_columns() + column` of the subblocks there are.
+/// First comes a word for each strip: bit `slot * strip_columns() + column` for each subblock that it has, and from
+/// this bit on the place of its first.
+inline constexpr int kPlaceShift = 16;
 inline constexpr int kSlotsAt = 4;  ///< Each slot's first feature, or a multiple of 8 past the last if it is unused.
-inline constexpr int kSubblocksAt = 8;  ///< Two for each: its block; and its first output feature, plus its slot.
+inline constexpr int kSubblocksAt =
+    8;  ///< Two for each: its block, or less than 0; and its first output feature, plus its slot.
 inline constexpr uint32_t kSlot = 3;
 
 BSGEMM_PORTABLE constexpr int words(int subblocks) { return kSubblocksAt + 2 * subblocks; }
@@ -43,11 +48,13 @@ BSGEMM_PORTABLE constexpr int words(int subblocks) { return kSubblocksAt + 2 * s
 
 /// What a schedule's steps are for.
 struct MmaSpmmFormat {
+  static constexpr int kWordsBytes = 128;  ///< A stage starts with the strips' words.
+
   int32_t shape = 0;      ///< In kMmaSpmmShapes.
   int32_t subblocks = 0;  ///< That a step has room for.
 
   [[nodiscard]] int stage_bytes() const {
-    return kMmaSpmmShapes.at(shape).input_bytes() + subblocks * kMmaSpmmShapes.at(shape).subblock_bytes();
+    return kWordsBytes + kMmaSpmmShapes.at(shape).input_bytes() + subblocks * kMmaSpmmShapes.at(shape).subblock_bytes();
   }
 };
 

@@ -33,6 +33,7 @@ class MmaSpmm final : public SpmmFamily {
                             .weights = weights,
                             .dtype = product.a.dtype,
                             .depth = static_cast<int32_t>(oriented.depth),
+                            .packed = product.storage == Storage::kPacked,
                             .block_depth = FastDivmod(block.rows),
                             .block_width = FastDivmod(block.cols),
                             .heads = launch.table<schedule::TileHead>(chosen.heads),

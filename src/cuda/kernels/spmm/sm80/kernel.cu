@@ -2,110 +2,110 @@
 // activations once for all of their columns.
 #include <array>
 
-#include "cuda/kernels/spmm/sm80/loader.cuh"
+#include "cuda/kernels/spmm/sm80/producer.cuh"
 #include "cuda/parts/sm80/warp_epilogue.cuh"
 #include "cuda/parts/split_k.cuh"
-#include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
 
 namespace bsgemm::cuda::sm80 {
 namespace {
 
-/// A warp's part of a tile.
+constexpr int kDown = 2, kAcross = schedule::kSlicesPerStrip;  ///< A warp's fragments.
+
+/// A consumer warp's part of a tile. Accumulators belong to columns for good, and a step's word says which take part.
 template <MmaSpmmShape kShape>
-struct SpmmWarp {
-  static constexpr int kRows = kShape.rows / 4, kDown = kRows / kFragmentSide,
-                       kAcross = kShape.cols / 2 / kFragmentSide;
-
-  int half, row;
-  uint32_t input, weights;  ///< This lane's offsets in a stage.
-
-  __device__ SpmmWarp(const SpmmTiles<kShape>& tiles, int warp)
-      : half(warp / 4),
-        row(warp % 4 * kRows),
-        input(keep_in_register(tiles.input.template fragment_offset<false>(row))),
-        weights(keep_in_register(kShape.input_bytes() + tiles.subblock.template fragment_offset<true>(0))) {}
-
-  [[nodiscard]] __device__ WarpTarget target(const SpmmParams& params, uint32_t round) const {
-    make_opaque(round);  // Or the tile is kept in registers through the main loop, which has none to spare.
-    const schedule::WorkTile tile = params.scheduler.tile(blockIdx.x, round);
-    const RowTile rows(params, tile.row_tile, kShape.rows);
-    const int32_t* features = params.heads[tile.col_tile].features + half * schedule::kCtaSlices / 2;
-    return {rows.entry, rows.row + row, __ldg(features + lane_index() % kAcross)};
-  }
-};
-
-/// Accumulators belong to columns for good. A step's mask says which of them take part in each slice.
-template <MmaSpmmShape kShape, typename Element>
-class SpmmMainloop {
+class SpmmWarp {
  public:
-  using Warp = SpmmWarp<kShape>;
-  static constexpr int kSlotSlices = kShape.slot_bytes / kSliceBytes, kSlices = kShape.slots * kSlotSlices;
+  using Tiles = SpmmTiles<kShape>;
 
-  /// `words` moves on with the steps. A warp with no rows passes over them all.
-  __device__ SpmmMainloop(const SpmmParams& params, const Warp& warp, const SpmmTiles<kShape>& tiles,
-                          const uint32_t*& words, bool has_rows)
-      : params_(params), warp_(warp), tiles_(tiles), words_(words), has_rows_(has_rows) {
-    read_masks();
+  __device__ SpmmWarp(const Tiles& tiles, int warp)
+      : word_(warp_uniform(shared_base() + 4 * strip_of(warp))),
+        input_(keep_in_register(shared_base() + Tiles::kInputAt +
+                                tiles.input.template fragment_offset<false>(row_of(warp)))),
+        weights_(
+            keep_in_register(shared_base() + Tiles::kSubblocksAt + tiles.subblock.template fragment_offset<true>(0))) {}
+
+  template <typename Element>
+  __device__ __forceinline__ void multiply(uint32_t stage, const Tiles& tiles, float* sums) const {
+    const uint32_t word = load_shared(stage + word_);
+    uint32_t subblock = stage + weights_ + (word >> mma_step::kPlaceShift) * kShape.subblock_bytes();
+#pragma unroll
+    for (int slot = 0; slot < kShape.slots; slot++) {
+      const auto has = [&](uint32_t columns) { return (word & columns << slot * kColumns) != 0; };
+      if (!has((1U << kColumns) - 1)) continue;
+      // The slot's columns from `first` on, which all have a subblock.
+      const auto multiply_run = [&](int first, int count) BSGEMM_INLINED {
+#pragma unroll
+        for (int k = 0; k < kSlices; k++) {
+          const Input input = load_input<Element>(stage, tiles, slot * kSlices + k);
+#pragma unroll
+          for (int i = 0; i < count; i++)
+            multiply_column<Element>(input, tiles, subblock + i * kShape.subblock_bytes(), k, first + i, sums);
+        }
+        subblock += count * kShape.subblock_bytes();
+      };
+      if constexpr (kColumns > 2) {
+        const Input input = load_input<Element>(stage, tiles, slot);
+#pragma unroll
+        for (int column = 0; column < kColumns; column++) {
+          if (!has(1U << column)) continue;
+          multiply_column<Element>(input, tiles, subblock, 0, column, sums);
+          subblock += kShape.subblock_bytes();
+          keep_branch();
+        }
+      } else if (kColumns == 1 || !has(2)) {
+        multiply_run(0, 1);
+      } else if (!has(1)) {
+        multiply_run(1, 1);
+      } else {
+        multiply_run(0, 2);
+      }
+    }
   }
 
-  __device__ __forceinline__ void load(uint32_t stage, int slice) {
-    if (slice == 0) start_step(stage);
-    const int set = slice % 2;
-    columns_[set] = mask_ >> slice / kSlotSlices * kColumns & ((1U << kColumns) - 1);
-    if (columns_[set] == 0) return;
-    load_fragments<false, Warp::kDown>(tiles_.input, stage + warp_.input, slice, operands_.left[set]);
-    uint32_t subblock = slot_subblocks_;
-#pragma unroll
-    for (int column = 0; column < kColumns; column++) {
-      if (!has(set, column)) continue;
-      load_fragments<true, kWidth>(tiles_.subblock, subblock, slice % kSlotSlices,
-                                   operands_.right[set] + column * kWidth);
-      subblock += kShape.subblock_bytes();
-    }
-    if ((slice + 1) % kSlotSlices == 0) slot_subblocks_ = subblock;
-  }
-
-  __device__ __forceinline__ void multiply(int set, float* sums) {
-    if (columns_[set] == 0) return;
-    round_inputs<Element, Warp::kDown>(operands_.left[set]);
-#pragma unroll
-    for (int column = 0; column < kColumns; column++) {
-      if (!has(set, column)) continue;
-      multiply_fragments<Element, Warp::kDown, kWidth, Warp::kAcross>(
-          operands_.left[set], operands_.right[set] + column * kWidth, sums + 8 * column * kWidth);
-      if (kWidth == 1) keep_branch();
-    }
+  __device__ static WarpTarget target(const SpmmParams& params, const schedule::WorkTile& tile, int warp) {
+    const RowTile rows(params, tile.row_tile, kShape.rows);
+    return {rows.entry, rows.row + row_of(warp),
+            __ldg(params.heads[tile.col_tile].features + strip_of(warp) * kAcross + current_lane() % kAcross)};
   }
 
  private:
-  static constexpr int kColumns = kShape.half_columns(), kWidth = kShape.width / kFragmentSide;
+  static constexpr int kRowWarps = kConsumerWarps / kShape.strips();
+  static constexpr int kColumns = kShape.strip_columns(), kWidth = kAcross / kColumns,
+                       kSlices = kShape.slot_bytes / kSliceBytes;
 
-  [[nodiscard]] __device__ bool has(int set, int column) const {
-    return kColumns == 1 || (columns_[set] >> column & 1) != 0;
+  struct Input {
+    HalfFragment fragments[kDown];
+  };
+
+  __device__ static int strip_of(int warp) { return warp / kRowWarps; }
+  __device__ static int row_of(int warp) { return warp % kRowWarps * kDown * kFragmentSide; }
+
+  template <typename Element>
+  [[nodiscard]] __device__ __forceinline__ Input load_input(uint32_t stage, const Tiles& tiles, int slice) const {
+    Input input;
+    load_fragments<false, kDown>(tiles.input, stage + input_, slice, input.fragments);
+    round_inputs<Element, kDown>(input.fragments);
+    return input;
   }
 
-  /// A word for each lane, since the compiler would at once wait for a value that all lanes share.
-  __device__ void read_masks() { next_masks_ = __ldg(words_ + mma_step::kMasksAt + lane_index() % 2); }
-
-  __device__ __forceinline__ void start_step(uint32_t stage) {
-    mask_ = has_rows_ ? shuffle(next_masks_, warp_.half) : 0;
-    slot_subblocks_ = stage + warp_.weights + warp_.half * __popc(shuffle(next_masks_, 0)) * kShape.subblock_bytes();
-    words_ += mma_step::words(params_.step_subblocks);
-    read_masks();
+  template <typename Element>
+  __device__ __forceinline__ static void multiply_column(const Input& input, const Tiles& tiles, uint32_t subblock,
+                                                         int slice, int column, float* sums) {
+#pragma unroll
+    for (int i = 0; i < kWidth; i++) {
+      HalfFragment weights;
+      load_fragment<true>(
+          tiles.subblock,
+          moved(subblock, tiles.subblock.offset(i * kFragmentSide, slice * tiles.subblock.slice_depth())), weights);
+      multiply_fragments<Element, kDown, 1, kAcross>(input.fragments, &weights, sums + 8 * (column * kWidth + i));
+    }
   }
 
-  const SpmmParams& params_;
-  const Warp& warp_;
-  SpmmTiles<kShape> tiles_;
-  const uint32_t*& words_;
-  bool has_rows_;
-  uint32_t next_masks_ = 0, mask_ = 0, slot_subblocks_ = 0, columns_[2] = {};
-  WarpOperands<Element, Warp::kDown, Warp::kAcross> operands_;
+  uint32_t word_, input_, weights_;  ///< This lane's addresses in the first stage.
 };
 
 /// `target.cols` are columns of the row of partials.
-template <int kDown, int kAcross>
 __device__ __forceinline__ void store_partials(const SplitPartials& partials, const WarpTarget& target,
                                                const float* sums) {
   const int32_t first = target.row / kFragmentSide;
@@ -122,47 +122,46 @@ __device__ __forceinline__ void store_partials(const SplitPartials& partials, co
 }
 
 template <MmaSpmmShape kShape>
-__device__ __forceinline__ void run_spmm(const SpmmParams& params) {
-  using Warp = SpmmWarp<kShape>;
-  using Tiles = SpmmTiles<kShape>;
+__device__ __forceinline__ void consume(const SpmmParams& params, int index) {
   const OperandForms forms(params.dtype, params.input, params.weights);
-  const Warp warp(Tiles(forms), warp_index());
-  SpmmLoader<kShape> loader(params);
-  Ring ring(shared_base(), params.stages, params.stage_bytes);
-  loader.open();
+  const SpmmWarp<kShape> warp(SpmmTiles<kShape>(forms), index);
+  ProducerRing ring(params.stages, params.stage_bytes);
   wait_then_launch_dependents();
-  ring.fill(loader, [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, Tiles(forms)); });
 #pragma unroll 1
   for (uint32_t round = 0;; round++) {
-    const schedule::WorkTile tile = params.scheduler.tile(blockIdx.x, round);
-    if (tile.col_tile < 0) return;
-    const schedule::TileHead& head = params.heads[tile.col_tile];
-    const bool has_rows = RowTile(params, tile.row_tile, kShape.rows).row + warp.row < params.output.rows;
-    const uint32_t* words = step_words(params, __ldg(&head.first_step));
-    float sums[8 * Warp::kDown * Warp::kAcross] = {};
-    Ring::for_each_run(warp_uniform(__ldg(&head.steps)), loader, [&](int count) BSGEMM_INLINED {
-      switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
-        const Tiles tiles(fixed);
-        SpmmMainloop<kShape, Element> mainloop(params, warp, tiles, words, has_rows);
-        ring.run<SpmmMainloop<kShape, Element>::kSlices>(
-            count, [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, tiles); },
-            [&](uint32_t stage, int slice) BSGEMM_INLINED { mainloop.load(stage, slice); },
-            [&](int set) BSGEMM_INLINED { mainloop.multiply(set, sums); }, warp.half != 0);
-      });
+    const int32_t col_tile = warp_uniform(params.scheduler.tile(blockIdx.x, round).col_tile);
+    if (col_tile < 0) return;
+    int steps = warp_uniform(__ldg(&params.heads[col_tile].steps));
+    float sums[8 * kDown * kAcross] = {};
+    switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
+#pragma unroll 1
+      do {
+        warp.template multiply<Element>(ring.acquire(), SpmmTiles<kShape>(fixed), sums);
+      } while (--steps > 0);
     });
-    const WarpTarget target = warp.target(params, round);
+    // Or what follows from these is kept in registers through the main loop, which has none to spare.
+    uint32_t thread = threadIdx.x, this_round = round;
+    make_opaque(this_round);
+    make_opaque(thread);
+    const WarpTarget target =
+        warp.target(params, params.scheduler.tile(blockIdx.x, this_round), static_cast<int>(thread / 32));
     if (params.partials.first != nullptr) {
-      store_partials<Warp::kDown, Warp::kAcross>(params.partials, target, sums);
+      store_partials(params.partials, target, sums);
     } else {
-      write_warp_tile<Warp::kDown, Warp::kAcross>(params.output, target, sums);
+      write_warp_tile<kDown, kAcross, true>(params.output, target, sums);
     }
+    __syncwarp();  // Shows the compiler that the next tile's branches are the whole warp's.
   }
 }
 
 template <int kIndex>
-__global__ __launch_bounds__(kSpmmThreads, 1) void spmm_kernel(const __grid_constant__ SpmmParams params) {
+__global__ __launch_bounds__(kRoleThreads, 1) void spmm_kernel(const __grid_constant__ SpmmParams params) {
   constexpr MmaSpmmShape kShape = schedule::kMmaSpmmShapes[kIndex];
-  run_spmm<kShape>(params);
+  if (const int warp = warp_index(); warp < kConsumerWarps) {
+    consume<kShape>(params, warp);
+  } else {
+    produce<kShape>(params);
+  }
 }
 
 constexpr std::array kKernels = {spmm_kernel<0>, spmm_kernel<1>, spmm_kernel<2>};
@@ -173,7 +172,7 @@ void prepare_spmm_kernel(int shape, const Gpu& gpu) { load_kernel(kKernels.at(sh
 
 void launch_spmm_kernel(int shape, const SpmmParams& params, cudaStream_t stream) {
   launch_kernel(kKernels.at(shape),
-                {params.scheduler.workers(), kSpmmThreads, size_t{params.stages} * params.stage_bytes}, stream, params);
+                {params.scheduler.workers(), kRoleThreads, size_t{params.stages} * params.stage_bytes}, stream, params);
 }
 
 }  // namespace bsgemm::cuda::sm80

@@ -15,6 +15,7 @@ struct SpmmParams {
   Operand input, weights;
   DType dtype;
   int32_t depth;
+  bool packed;                                    ///< Blocks are then whole in memory, and finite past the depth.
   schedule::FastDivmod block_depth, block_width;  ///< In dense storage, the whole matrix's.
 
   const schedule::TileHead* heads;

@@ -14,28 +14,21 @@ class MmaAttention final : public TiledAttention {
 
  protected:
   [[nodiscard]] bool can_read(const View& input) const override { return TokenRows::can_address(input); }
-  [[nodiscard]] int ctas(const AttentionShape& shape) const override { return resident(shape) * gpu_.multiprocessors; }
-  [[nodiscard]] int stages(const AttentionShape& shape) const override { return stages_for(shape, resident(shape)); }
+  [[nodiscard]] int stages(const AttentionShape& /*shape*/) const override { return kAttentionStages; }
+
+  [[nodiscard]] int ctas(const AttentionShape& shape) const override {
+    return std::min(most_ctas(shape.pass, shape.width), ctas_in_shared_memory(gpu_, shared_bytes(shape))) *
+           gpu_.multiprocessors;
+  }
 
   void launch_pass(const PassLaunch& pass, cudaStream_t stream) const override {
-    AttentionParams params{pass.work, {}, {}, static_cast<uint32_t>(stages(pass.shape))};
+    AttentionParams params{pass.work, {}, {}};
     for (int i = 0; i < pass.shape.row_operands(); i++) params.rows[i] = TokenRows(pass.rows.at(i));
     for (int i = 0; i < 2; i++) params.cols[i] = TokenRows(pass.cols.at(i));
     launch_attention(pass.shape, params, stream);
   }
 
  private:
-  [[nodiscard]] int stages_for(const AttentionShape& shape, int ctas) const {
-    return sm80_stages(gpu_, stage_bytes(shape), ctas, kAttentionExtraBytes);
-  }
-
-  /// On a multiprocessor. Another CTA hides more latency than another stage.
-  [[nodiscard]] int resident(const AttentionShape& shape) const {
-    int ctas = most_ctas(shape.pass, shape.width);
-    while (stages_for(shape, ctas) < schedule::kFewestSm80Stages) ctas--;
-    return ctas;
-  }
-
   const Gpu& gpu_;
 };
 

@@ -126,10 +126,8 @@ __global__ __launch_bounds__(kThreads,
                              most_ctas(kPass,
                                        kWidth)) void attention_kernel(const __grid_constant__ AttentionParams params) {
   constexpr AttentionShape kShape{kPass, kWidth, true};
-  static_assert(16 * schedule::kMostSm80Stages + sizeof(Tile) <= kAttentionExtraBytes);
   const uint32_t memory = shared_base();
-  Tile& tile =
-      *shared_pointer<Tile>(memory + params.stages * stage_bytes(kShape) + kAttentionExtraBytes - sizeof(Tile));
+  Tile& tile = *shared_pointer<Tile>(memory + shared_bytes(kShape) - sizeof(Tile));
   launch_dependents_then_wait();
 #pragma unroll 1
   for (bool is_first = true;; is_first = false) {
@@ -158,7 +156,7 @@ void launch_attention(const AttentionShape& shape, const AttentionParams& params
   auto* kernel = kernel_for<AttentionPass::kForward>(shape.width, dtype);
   if (shape.pass == AttentionPass::kDq) kernel = kernel_for<AttentionPass::kDq>(shape.width, dtype);
   if (shape.pass == AttentionPass::kDkDv) kernel = kernel_for<AttentionPass::kDkDv>(shape.width, dtype);
-  const size_t bytes = size_t{params.stages} * stage_bytes(shape) + kAttentionExtraBytes;
+  const size_t bytes = shared_bytes(shape);
   launch_kernel(kernel, {static_cast<unsigned>(params.queue.ctas), kThreads, bytes}, stream, params);
 }
 

@@ -32,7 +32,6 @@ class AttentionSteps {
   __device__ __forceinline__ void load_rows(Tiles::Rows (&rows)[kShape.row_operands()]) const {
     const WarpRows own(params_.tiling, tile_, warp_);
     const auto tile_of = [&](int operand) { return memory_ + (operand * kWarps + warp_) * Tiles::kBytes; };
-    static_assert(kShape.row_operands() * kWarps * Tiles::kBytes <= schedule::kFewestSm80Stages * kStageBytes);
 #pragma unroll 1
     for (int i = 0; i < kShape.row_operands(); i++)
       Tiles::copy(tile_of(i), params_.rows[i], params_.rows[i].at(own.batch, own.head, own.first), own.count);
@@ -47,13 +46,13 @@ class AttentionSteps {
   template <typename Body>
   __device__ __forceinline__ void for_each(Body body) {
     const auto fetch = [&](uint32_t stage) BSGEMM_INLINED { fetch_step(stage); };
-    Ring ring(memory_, params_.stages, kStageBytes);
+    Ring ring(memory_, kAttentionStages, kStageBytes);
     ring.fill(*this, fetch);
     Ring::for_each_run(warp_uniform(params_.tiling.steps_in(tile_.spans[kBothHalves])), *this,
                        [&](int count) BSGEMM_INLINED {
 #pragma unroll 1
                          do {
-                           const uint32_t stage = ring.acquire();
+                           const uint32_t stage = ring.acquire<true>();
                            const uint32_t word = load_shared(words_of(stage) + 4 * (lane_index() % kFragments));
                            ring.refill(fetch);
                            body(stage, word);
@@ -100,7 +99,7 @@ class AttentionSteps {
   [[nodiscard]] __device__ int fragment() const { return warp_ % kFragments; }
   /// A fragment's word is its first column, over a bit for each row group that sees it.
   [[nodiscard]] __device__ uint32_t words_of(uint32_t stage) const {
-    return memory_ + params_.stages * kStageBytes + (stage - memory_) / kStageBytes * 16;
+    return memory_ + ring_bytes(kShape) + (stage == memory_ ? 0 : 16);
   }
 
   __device__ __forceinline__ void fetch_step(uint32_t stage) {
