@@ -6,7 +6,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "cuda/dispatch/family_table.h"
@@ -58,7 +57,7 @@ class QuantizedKernels {
     const DeviceScope scope(device_);
     TableBuilder builder;
     families_ = make_quantized_families(layer_, device_.gpu(), builder, PatternTables(layer_.pattern, builder));
-    tables_.emplace(store_, builder, /*may_wait=*/false);
+    tables_ = std::make_unique<const TableStore::Tables>(store_, builder, /*may_wait=*/false);
     is_prepared_.store(true);
   }
 
@@ -68,7 +67,7 @@ class QuantizedKernels {
   mutable std::mutex preparing_;
   mutable std::atomic<bool> is_prepared_ = false;
   mutable SparseFamilies families_;
-  mutable std::optional<TableStore::Tables> tables_;
+  mutable std::unique_ptr<const TableStore::Tables> tables_;
 };
 
 class CudaLayer final : public PreparedLayer {
@@ -89,7 +88,10 @@ class CudaLayer final : public PreparedLayer {
   }
 
   void run(const Product& product, const Execution& execution) const override {
-    if (is_quantized(product)) return run_quantized(quantized_call(product), device_, pool_, execution);
+    if (is_quantized(product)) {
+      run_quantized(quantized_call(product), device_, pool_, execution);
+      return;
+    }
     run_chosen(families_.choose(product, hint_, product.kind), product, device_, pool_, execution, tables_.data());
   }
 
@@ -180,7 +182,10 @@ class CudaBackend final : public Backend {
   }
 
   void run(const DenseLayer& layer, const Product& product, const Execution& execution) const override {
-    if (is_quantized(product)) return run_quantized(quantized_call(layer, product), device_, pool_, execution);
+    if (is_quantized(product)) {
+      run_quantized(quantized_call(layer, product), device_, pool_, execution);
+      return;
+    }
     const DenseProduct dense = as_dense_product(layer, product);
     run_chosen(dense_.choose(dense, layer.preferences.kernel_hint, product.kind), dense, device_, pool_, execution);
   }

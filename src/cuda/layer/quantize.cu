@@ -194,7 +194,10 @@ __global__ void __launch_bounds__(kThreads) gather_maxima(const __grid_constant_
       return;
     }
     const int64_t first = row_offset(walk.scales, Storage::kDense, walk.batch, tile, row);
-    if (walk.scales.col_stride == 0) return raise(first, largest_bits(vector, walk.other.dtype));
+    if (walk.scales.col_stride == 0) {
+      raise(first, largest_bits(vector, walk.other.dtype));
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < kVectorLength; i++) {
       if (i < tile.live_cols) raise(first + i * walk.scales.col_stride, magnitude_bits(vector.at[i], walk.other.dtype));

@@ -16,8 +16,8 @@ struct ScaleLine {
 
   /// Null if there is none.
   [[nodiscard]] __device__ const float* address(int offset) const {
-    const auto index = static_cast<uint32_t>(first + offset);
-    if (scales.data == nullptr || index >= static_cast<uint32_t>(count)) return nullptr;
+    const auto index = static_cast<uint32_t>(first + offset), end = static_cast<uint32_t>(count);
+    if (scales.data == nullptr || index >= end) return nullptr;
     return static_cast<const float*>(scales.data) + entry * scales.batch_strides[0] +
            index * (scales.row_stride + scales.col_stride);
   }
@@ -44,7 +44,7 @@ class LaneScales {
  private:
   static constexpr int kRegisters = (kLength + 31) / 32;
 
-  __device__ static float read(const float* address) { return address != nullptr ? __ldca(address) : 1; }
+  __device__ static float read(const float* address) { return address != nullptr ? *address : 1; }
 
   float by_lane_[kRegisters] = {};
 };

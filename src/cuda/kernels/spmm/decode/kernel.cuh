@@ -78,6 +78,7 @@ __device__ __forceinline__ void finish_column(const Params& params, const schedu
 /// The grid is CTAs x tiles of rows x batch entries.
 template <typename Weights, int kRows>
 __global__ __launch_bounds__(32 * most_warps(kRows), 1) void decode_kernel(const __grid_constant__ Params params) {
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser.
   extern __shared__ float4 shared_quads[];
   auto* cta_sums = reinterpret_cast<float*>(shared_quads);
   const unsigned warp = threadIdx.x / 32;
