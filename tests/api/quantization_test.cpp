@@ -1,5 +1,6 @@
 // Conversion to 8 bits, which gives the same bits on every back end.
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "harness/quantization_trial.h"
@@ -26,6 +27,21 @@ Values rounded(int32_t device, int32_t dtype, const Values& numbers) {
 BACKEND_TEST("rows are quantised", "[quantization]") { check_random_cases(device, false, 100); }
 
 BACKEND_TEST("weights are quantised", "[quantization]") { check_random_cases(device, true, 150); }
+
+BACKEND_TEST("aligned 16-bit rows are quantised", "[quantization]") {
+  std::vector<QuantizationCase> cases;
+  for (const auto& [rows, cols] : {std::pair{3, 8}, {140, 1032}, {3, 9000}, {2, 32768}, {2, 32776}}) {
+    for (size_t choice = 0; choice < 6; choice++) {
+      cases.push_back({.pattern = {rows, cols},
+                       .from_type = choice < 3 ? BSGEMM_F16 : BSGEMM_BF16,
+                       .to_type = k8BitTypes[choice % 3],
+                       .from = Layout::kRows,
+                       .has_specials = cols != 9000,
+                       .seed = cases.size()});
+    }
+  }
+  expect_correct(device, cases.size(), [&](size_t index) { return make_quantization_trial(device, cases[index]); });
+}
 
 BACKEND_TEST("quantisation takes extreme shapes", "[quantization]") {
   std::vector<QuantizationCase> cases;

@@ -2,6 +2,7 @@
 // scales will be, by atomic maxima, which give the same bits in any order and need no workspace.
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/layer/byte_vector.cuh"
 #include "cuda/layer/quantize.h"
@@ -62,6 +63,14 @@ class Divisor {
   float raise_, scale_, reciprocal_;
 };
 
+template <typename Row>
+__device__ __forceinline__ uint32_t largest_of_vectors(const Row& row, DType target) {
+  uint32_t largest = 0;
+  row.for_each_vector(
+      [&](int64_t, int, const Vector<float>& vector) { largest = max(largest, largest_bits(vector, target)); });
+  return largest;
+}
+
 /// A thread's vectors of a row of any type, which it reads twice: the second time from the cache.
 class StreamedRow {
  public:
@@ -77,6 +86,8 @@ class StreamedRow {
       body(col, count, load_as_fp32(problem_.from, offset_ + col, count));
     }
   }
+
+  [[nodiscard]] __device__ uint32_t largest(DType target) const { return largest_of_vectors(*this, target); }
 
  private:
   const Quantization& problem_;
@@ -102,6 +113,17 @@ class HeldRow {
     }
   }
 
+  /// Two elements at a time, unless one is not finite.
+  [[nodiscard]] __device__ __forceinline__ uint32_t largest(DType target) const {
+    std::conditional_t<std::is_same_v<Half, __half>, __half2, __nv_bfloat162> pairs[sizeof(vectors_) / 4];
+    memcpy(static_cast<void*>(pairs), static_cast<const void*>(vectors_), sizeof(pairs));
+    auto both = __habs2(pairs[0]);
+#pragma unroll
+    for (const auto& pair : pairs) both = __hmax2_nan(both, __habs2(pair));
+    const auto larger = static_cast<float>(__hmax_nan(both.x, both.y));
+    return isfinite(larger) ? __float_as_uint(larger) : largest_of_vectors(*this, target);
+  }
+
  private:
   __device__ static int col(int i) { return static_cast<int>(i * blockDim.x + threadIdx.x) * kVectorLength; }
 
@@ -124,10 +146,7 @@ __global__ void __launch_bounds__(kMostRowThreads) quantize_rows(const __grid_co
     };
     const Row row(problem, row_in(problem.from));
     const int64_t to = row_in(problem.values);
-    uint32_t largest = 0;
-    row.for_each_vector(
-        [&](int64_t, int, const Vector<float>& vector) { largest = max(largest, largest_bits(vector, target)); });
-    largest = largest_in_warp(largest);
+    uint32_t largest = largest_in_warp(row.largest(target));
     if (lane_index() == 0) by_warp[threadIdx.x / 32] = largest;
     __syncthreads();
     largest = largest_in_warp(lane_index() < static_cast<int>(blockDim.x / 32) ? by_warp[lane_index()] : 0);
