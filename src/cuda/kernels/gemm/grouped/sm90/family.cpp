@@ -86,7 +86,8 @@ class WgmmaFamily final : public GroupedFamily {
                          .ranks = choice.info.tile_rows / kGroupedRows,
                          .out_cols = cols,
                          .tiles_across = gemm.tiles_across(kGroupedCols),
-                         .eager = hinted.starts_with("eager") ? hinted.back() - '0' : 0};
+                         .eager = hinted.starts_with("eager") ? hinted.back() - '0' : 0,
+                         .prefetch = hinted.starts_with("ahead") ? hinted.back() - '0' : 0};
     describe_inputs(params);
     GroupedEnding ending = ending_of(gemm);
     if (ending != GroupedEnding::kGeneral && gemm.sums_rows) {

@@ -52,7 +52,7 @@ struct GroupedParams {
   grouped::FusedGradient gradient;
   int32_t ranks;  ///< 2 for pairs of CTAs.
   int32_t out_cols, tiles_across;
-  int32_t eager;
+  int32_t eager, prefetch;
 };
 
 /// Once for each device, with that device current.

@@ -101,13 +101,7 @@ class GroupedProducer {
       if (!is_ragged && loads_b) load_b(tile, term, b_col, shares_b);
       if (!is_ragged && has_a && lane_index() == 0) load_a(tile, term);
       __syncwarp();
-      if (gathers || is_ragged) {
-        gather_rows(gathers ? index.source(gemm_.a.rows) : own_row(tile, term), kSumsRows ? tile.row : term);
-        if (is_ragged) copy_b(tile, term, b_col);
-        if (kSumsRows) load_index(index, tile, term + kBoxSide);
-        full.track_cp_async();
-        __syncwarp();
-      }
+      if (gathers || is_ragged) copy_step(tile, term, b_col, is_ragged, index);
       if (lane_index() == 0) full.arrive_and_expect_tx(is_ragged ? 0 : box_bytes);
       pipeline_.advance();
       term += kBoxSide;
@@ -131,6 +125,21 @@ class GroupedProducer {
     } else {
       tma_load(to, params_.b_map, corner, pipeline_.full());
     }
+  }
+
+  /// What goes by cp.async.
+  __device__ __forceinline__ void copy_step(const grouped::GroupedTile& tile, int32_t term, int32_t b_col,
+                                            bool is_ragged, grouped::GatherIndex& index) const {
+    const int32_t source = gemm_.a.gather.data != nullptr ? index.source(gemm_.a.rows) : own_row(tile, term);
+    gather_rows(source, kSumsRows ? tile.row : term);
+    if (is_ragged) copy_b(tile, term, b_col);
+    if (kSumsRows) load_index(index, tile, term + kBoxSide);
+    pipeline_.full().track_cp_async();
+    if (const int32_t ahead = term + params_.prefetch * kBoxSide;
+        !kSumsRows && ahead > term && ahead < tile.terms && source >= 0) {
+      prefetch_to_l2(static_cast<const uint16_t*>(gemm_.a.view.data) + source * gemm_.a.view.row_stride + ahead);
+    }
+    __syncwarp();
   }
 
   /// The warp's box of b in a ragged step, as far as its slices are multiplied.
