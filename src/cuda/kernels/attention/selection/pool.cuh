@@ -21,21 +21,23 @@ class Pool {
 
   __device__ void add(const HeadView& view, int64_t offset, int64_t rows) {
     count_ += rows;
-    const auto add_rows = [&](auto load) {
-#pragma unroll 8
-      for (int32_t row = lane_index() / row_lanes_; row < rows; row += 32 / row_lanes_) {
-        const auto vector = load(row * view.row_stride);
-#pragma unroll
-        for (int i = 0; i < kVectorLength; i++) sums_.at[i] += static_cast<Real>(vector.at[i]);
-      }
-    };
-    with_typed_data<Real>(View{view.data, view.dtype}, [&](const auto* data) {
-      const auto* first = data + offset + feature_ * view.col_stride;
+    const int32_t step = 32 / row_lanes_;
+    with_typed_data<Real>(View{view.data, view.dtype}, [&]<typename T>(const T* data) {
+      constexpr int kAhead = 16 / sizeof(T);  // So many loads are in flight before the first is used.
+      int64_t row = lane_index() / row_lanes_;
+      const T* first = data + offset + feature_ * view.col_stride;
       if (is_aligned_vector(first, view.col_stride, part_) && view.row_stride % kVectorLength == 0) {
-        add_rows([&](int64_t at) { return load_aligned(first + at); });
-      } else {
-        add_rows([&](int64_t at) { return load_strided(first + at, view.col_stride, part_); });
+#pragma unroll 1
+        for (; row + (kAhead - 1) * step < rows; row += kAhead * step) {
+          Vector<T> vectors[kAhead];
+#pragma unroll
+          for (int i = 0; i < kAhead; i++) vectors[i] = load_aligned(first + (row + i * step) * view.row_stride);
+#pragma unroll
+          for (const Vector<T>& vector : vectors) add(vector);
+        }
       }
+#pragma unroll 1
+      for (; row < rows; row += step) add(load_strided(first + row * view.row_stride, view.col_stride, part_));
     });
   }
 
@@ -62,6 +64,12 @@ class Pool {
   }
 
  private:
+  template <typename T>
+  __device__ __forceinline__ void add(const Vector<T>& vector) {
+#pragma unroll
+    for (int i = 0; i < kVectorLength; i++) sums_.at[i] += static_cast<Real>(vector.at[i]);
+  }
+
   int row_lanes_, feature_;
   VectorPart part_;
   Vector<Real> sums_;

@@ -24,14 +24,18 @@ class TopBlocks {
         by_mass_(selection.mass < 1),
         weights_(scores + row.blocks.first),
         keys_(keys) {
-    Real top = -INFINITY;
-    for (int32_t at = lane_index(); at < count_; at += 32) {
-      keys_[at] = key_of(selection.rank(row, row.blocks.first + at, weights_[at]));
-      top = fmax(top, weights_[at]);
-    }
+    const auto key_at = [&](int32_t at, Real score) {
+      return key_of(selection.rank(row, row.blocks.first + at, score));
+    };
 #pragma unroll
-    for (int i = 0; i < kHeld; i++) held_[i] = 32 * i + lane_index() < count_ ? keys_[32 * i + lane_index()] : 0;
+    for (int i = 0, at = lane_index(); i < kHeld; i++, at += 32) {
+      const Key key = key_at(at, weights_[min(at, count_ - 1)]);
+      held_[i] = at < count_ ? key : 0;
+    }
+    for (int32_t at = 32 * kHeld + lane_index(); at < count_; at += 32) keys_[at] = key_at(at, weights_[at]);
     if (!by_mass_) return;
+    Real top = -INFINITY;
+    for (int32_t at = lane_index(); at < count_; at += 32) top = fmax(top, weights_[at]);
     top = reduce_lanes(32, top, [](Real a, Real b) { return fmax(a, b); });
     Real all = 0;
     for (int32_t at = lane_index(); at < count_; at += 32) all += weights_[at] = exp(weights_[at] - top);
@@ -54,12 +58,12 @@ class TopBlocks {
       if (is_enough(from(earliest | bit))) earliest |= bit;
     }
     int32_t places = 0;
-    for (int32_t at = lane_index(); at - lane_index() < count_; at += 32) {
-      const bool is_kept = at < count_ && from(earliest)(keys_[at], at);
+    for_each([&](Key key, int32_t at) {
+      const bool is_kept = key != 0 && from(earliest)(key, at);
       const uint32_t lanes = ballot(is_kept);
       if (is_kept) keep(places + __popc(lanes & ((1U << lane_index()) - 1)), row_.blocks.first + at);
       places += __popc(lanes);
-    }
+    });
     return places;
   }
 
@@ -75,6 +79,16 @@ class TopBlocks {
     return reduce_lanes(32, value, [](Real a, Real b) { return a + b; });
   }
 
+  /// The whole warp calls `visit(key, at)` together. Past the last candidate, the key is 0.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kHeld; i++) visit(held_[i], 32 * i + lane_index());
+#pragma unroll 2
+    for (int32_t first = 32 * kHeld; first < count_; first += 32)
+      visit(first + lane_index() < count_ ? keys_[first + lane_index()] : 0, first + lane_index());
+  }
+
   /// Whether the smallest set found to be enough is the answer.
   [[nodiscard]] __device__ bool is_settled() const {
     return enough_ == too_few_ + 1 || (!by_mass_ && enough_ == row_.quota);
@@ -84,15 +98,8 @@ class TopBlocks {
   __device__ __forceinline__ bool is_enough(Includes includes) {
     int32_t count = 0;
     Real mass = 0;
-    if (!by_mass_) {
-#pragma unroll
-      for (int i = 0; i < kHeld; i++) count += includes(held_[i], 32 * i + lane_index()) ? 1 : 0;
-    }
-    for (int32_t at = lane_index() + (by_mass_ ? 0 : 32 * kHeld); at < count_; at += 32) {
-      if (!includes(keys_[at], at)) continue;
-      count++;
-      if (by_mass_) mass += weights_[at];
-    }
+    for_each([&](Key key, int32_t at) { count += includes(key, at) ? 1 : 0; });
+    if (by_mass_) for_each([&](Key key, int32_t at) { mass += includes(key, at) ? weights_[at] : 0; });
     count = __reduce_add_sync(kAllLanes, count);
     const bool suffices = count >= row_.quota || (by_mass_ && count >= row_.forced && warp_sum(mass) >= wanted_mass_);
     (suffices ? enough_ : too_few_) = count;
