@@ -252,6 +252,24 @@ BACKEND_TEST("random attention of usual sizes agrees with the reference", "[atte
   check_seeds(device, random_usual_attention_case, 2000, device == BSGEMM_CPU ? 60 : 400);
 }
 
+BACKEND_TEST("random decoding steps agree with the reference", "[attention][decoding][properties]") {
+  const uint64_t count = device == BSGEMM_CPU ? 10 : 80;
+  check_seeds(device, random_decoding_case, 5000, count);
+  check_seeds(device, [](uint64_t seed) { return paged(random_decoding_case(seed)); }, 6000, count / 2);
+}
+
+GPU_TEST("decoding with a long list for each warp, or with more tiles than CTAs", "[attention][decoding]") {
+  AttentionCases cases{{.kv_heads = 1, .keys = 140'000, .head_size = 16, .form = Form::kNone},
+                       {.kv_heads = 1, .keys = 300'000, .head_size = 8, .form = Form::kCounted, .density = 0.6},
+                       {.batch = 150, .kv_heads = 4, .group = 2, .head_size = 16}};
+  for (AttentionCase& test : cases) {
+    test.queries = 1;
+    test.backward = false;
+    test.needs_tensor_cores = true;
+  }
+  expect_correct(device, cases);
+}
+
 BACKEND_TEST("decoding from a paged cache", "[attention][paged]") {
   AttentionCases cases;
   for (const int64_t page_size : {16, 64, 256}) {
@@ -285,6 +303,7 @@ GPU_TEST("a small sample of each attention kernel", "[attention][sample]") {
        {.kv_heads = 1, .queries = 600, .keys = 150, .block = {128, 128}, .density = 0.8, .atomics = true},
        {.batch = 2, .kv_heads = 1, .group = 4, .queries = 1, .keys = 900, .causal = true, .lengths = {900, 77}}});
   for (uint64_t seed = 1; seed <= 6; seed++) cases.push_back(random_attention_case(seed));
+  cases.push_back({.group = 3, .queries = 2, .keys = 800, .block = {1, 32}, .page_size = 16, .backward = false});
   expect_correct(device, cases);
 }
 

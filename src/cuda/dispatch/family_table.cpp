@@ -140,6 +140,7 @@ ChainFamilies make_chain_families(const DenseFamilies& dense, const Gpu& gpu) {
 
 AttentionFamilies make_attention_families(const Gpu& gpu) {
   AttentionFamilies families;
+  families.add("decode", make_decoding_attention(gpu));
   if (has(gpu, Needs::kHopper)) families.add("wgmma", sm90::make_wgmma_attention(gpu));
   families.add("mma", sm80::make_mma_attention(gpu));
   families.add("simt", make_simt_attention());

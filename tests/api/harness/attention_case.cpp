@@ -123,6 +123,21 @@ AttentionCase random_usual_attention_case(uint64_t seed) {
   return test;
 }
 
+AttentionCase random_decoding_case(uint64_t seed) {
+  AttentionCase test = random_usual_attention_case(seed);
+  Random random(~seed);
+  test.queries = random.pick<int64_t>({1, 1, 1, 2, 3, random.between(1, 17)});
+  test.keys = draw_length(random.pick({100, 2000, 9000}), random);
+  test.group = random.pick({1, 3, 4, 7, 8, 32});
+  test.kv_heads = test.batch * test.group * test.queries > 16 ? 1 : 2;
+  test.block.rows = random.pick({1, 2, 64});
+  test.lengths.clear();
+  draw_options(test, random);
+  test.backward = false;
+  test.hint = random.pick({"", "", "", "", "wgmma", "mma"});
+  return test;
+}
+
 AttentionCase paged(AttentionCase test) {
   test.page_size = Random(test.seed).pick<int64_t>({1, 5, 16, 16, 32, 64, 64, 128, 256});
   test.keys = ceil_div(test.keys, test.page_size) * test.page_size;

@@ -87,6 +87,8 @@ using AttentionCases = std::vector<AttentionCase>;
 AttentionCase random_attention_case(uint64_t seed);
 /// 16 bits, head sizes and block sides as models have them, and aligned rows: what tensor cores serve.
 AttentionCase random_usual_attention_case(uint64_t seed);
+/// As the last, forward only, with a few queries over a longer cache.
+AttentionCase random_decoding_case(uint64_t seed);
 /// With its cache in pages of a random size, and so with no backward pass.
 AttentionCase paged(AttentionCase test);
 

@@ -130,7 +130,7 @@ def video() -> Iterator[Case]:
 
 
 def decode() -> Iterator[Case]:
-    for batch in (32, 1):
+    for batch in (32, 8, 1):
         yield (plain := Case(64, 0.125, f"batch {batch}", "random", batch, 32, 8, 1, 32768, passes=(FORWARD,)))
         for size in (16, 64):
             yield replace(plain, label=f"{plain.label}, pages of {size}", page_size=size, baseline=plain.name)

@@ -26,6 +26,14 @@ struct TokenTile {
     }
   }
 
+  /// Likewise from anywhere: `row_at(token)` is where a token's features start.
+  template <typename RowAt>
+  __device__ __forceinline__ static void gather(uint32_t tile, int32_t features, int32_t tokens, RowAt row_at) {
+    const TileCopy<kFragments> share(by_tokens(), lane_index());
+    share.copy_lines(tile, {features, tokens},
+                     [&](int32_t later) { return row_at(share.k() + later) + 2 * share.side(); });
+  }
+
   /// As the left operand of multiply().
   __device__ __forceinline__ static void load(uint32_t tile, Rows& rows) {
     const uint32_t first = tile + by_features().template fragment_offset<false>(0);

@@ -18,6 +18,9 @@ using AttentionFamilies = Families<AttentionProblem>;
 /// Family "simt": any call, without tensor cores.
 std::unique_ptr<AttentionFamily> make_simt_attention();
 
+/// Family "decode": the forward pass of a few queries, with the types and sizes below and tileable inputs.
+std::unique_ptr<AttentionFamily> make_decoding_attention(const Gpu& gpu);
+
 /// Families "wgmma" and "mma": fp16 and bf16, with head sizes up to 128 and block sides that are multiples of 16. Going
 /// forward, a block may have any number of queries. They copy the inputs whose rows are not tileable.
 namespace sm90 {

@@ -119,6 +119,17 @@ AttentionResult result_in(const HeadView& view, int64_t features) {
   return {view, static_cast<int32_t>(features), aligned && view.col_stride == 1};
 }
 
+int width_of(const Attention& call) { return std::max(call.head_size, call.value_size) <= 64 ? 64 : kAttentionWidest; }
+
+std::optional<std::array<HeadOperand, 3>> inputs_in_place(const Attention& call) {
+  const AttentionProblem problem{{call}};
+  if (!suits(problem)) return std::nullopt;
+  BufferLayout copies(stand_in_workspace());
+  const std::array<Input, 5> inputs = stage_inputs(problem, copies);
+  if (std::ranges::any_of(inputs, [](const Input& input) { return input.copy.has_value(); })) return std::nullopt;
+  return std::array{inputs[kQ].operand(), inputs[kK].operand(), inputs[kV].operand()};
+}
+
 /// All that a call launches, and where it keeps what.
 struct TiledAttention::Schedule {
   BufferLayout copies;
@@ -133,7 +144,7 @@ struct TiledAttention::Schedule {
       : copies(workspace), inputs(stage_inputs(problem, copies)) {
     const Attention call = with_best_sides(problem.forward);
     WorkspaceLayout layout(workspace, copies.bytes());
-    const int width = std::max(call.head_size, call.value_size) <= 64 ? 64 : kAttentionWidest;
+    const int width = width_of(call);
     int64_t vectors = 0;
     const auto add_pass = [&](size_t index, AttentionPass pass) {
       const AttentionShape shape{pass, width, family.for_sm80_};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string_view>
 
 #include "cuda/kernels/attention/head_operand.h"
@@ -14,6 +15,12 @@ namespace bsgemm::cuda::attention {
 inline constexpr int kGroupRows = 16;
 
 AttentionResult result_in(const HeadView& view, int64_t features);
+
+/// 64 or 128, which covers both head sizes.
+int width_of(const Attention& call);
+
+/// q, k and v, if the tensor cores serve this forward pass with no copy of them.
+std::optional<std::array<HeadOperand, 3>> inputs_in_place(const Attention& call);
 
 class TiledAttention : public AttentionFamily {
  public:

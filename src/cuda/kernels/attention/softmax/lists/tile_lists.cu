@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "cuda/kernels/attention/softmax/lists/pattern_line.cuh"
 #include "cuda/kernels/attention/softmax/lists/tile_lists.h"
 #include "cuda/parts/scan.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
@@ -70,40 +71,6 @@ __device__ void list_band(const Tiling& tiling, const Divisors& by, Tile& tile) 
   tile.spans[kFirstHalf].last = has_two_halves ? 0 : entries;
 }
 
-/// A row or a column of a mask, or a list of indices.
-struct PatternLine {
-  static constexpr int kAhead = 8;  ///< So many loads are in flight before the first is used.
-
-  const void* data;
-  DType dtype;
-  int64_t start, stride;
-  Band::Span places;
-
-  /// The blocks that every `step`th place names, from `first` on: -1 for none, or for one that is out of sight.
-  __device__ __forceinline__ void read(uint32_t first, uint32_t step, Band::Span in_sight,
-                                       int32_t (&blocks)[kAhead]) const {
-    const auto read_as = [&]<typename T>(T absent) {
-#pragma unroll
-      for (int i = 0; i < kAhead; i++) {
-        const uint32_t at = first + i * step, last = places.last;
-        const T value = at < last ? static_cast<const T*>(data)[start + at * stride] : absent;
-        if constexpr (sizeof(T) == 1) {
-          blocks[i] = value != 0 ? static_cast<int32_t>(at) : -1;
-        } else {
-          blocks[i] = value >= in_sight.first && value < in_sight.last ? static_cast<int32_t>(value) : -1;
-        }
-      }
-    };
-    if (dtype == DType::kBool) {
-      read_as(uint8_t{0});
-    } else if (dtype == DType::kI64) {
-      read_as(int64_t{-1});
-    } else {
-      read_as(int32_t{-1});
-    }
-  }
-};
-
 /// The marks of one window of a tile's subblocks.
 class Marks {
  public:
@@ -165,18 +132,9 @@ class Marks {
     const int32_t line = quotient(tiling_.row_of(tile_, row_group), by_.row_block);
     const int32_t head =
         quotient(transposed ? tiling_.first_col_head(tile_) + col_head : tile_.head, by_.pattern_group);
-    if (call.pattern.form == PatternForm::kMask) {
-      return {entries.data, DType::kBool,
-              entries.offset(tile_.batch, head) + line * (transposed ? entries.col_stride : entries.row_stride),
-              transposed ? entries.row_stride : entries.col_stride, blocks};
-    }
-    if (!transposed) {
-      return {entries.data,
-              entries.dtype,
-              entries.offset(tile_.batch, head, line),
-              entries.col_stride,
-              {0, static_cast<int32_t>(call.pattern.count(tile_.batch, head, line))}};
-    }
+    if (!transposed) return PatternLine::row(call.pattern, tile_.batch, head, line, blocks);
+    if (call.pattern.form == PatternForm::kMask)
+      return {entries.data, DType::kBool, entries.offset(tile_.batch, head, 0, line), entries.row_stride, blocks};
     const int64_t list = transposed_.list_of(call, tile_.batch, head, line);
     const Counter begin = transposed_.begins[list];
     return {transposed_.query_blocks,
@@ -192,18 +150,11 @@ class Marks {
     const PatternLine line = line_of(row_group, col_head, in_sight);
     const int rank = thread_ >> log2_of(tiling_.row_groups), ranks = threads_ >> log2_of(tiling_.row_groups);
     const auto ratio = static_cast<int32_t>(by_.block_subblocks.value());
+    line.for_each(rank, ranks, in_sight, [&](int32_t block) {
 #pragma unroll 1
-    for (int64_t first = line.places.first + rank; first < line.places.last;
-         first += int64_t{PatternLine::kAhead} * ranks) {
-      int32_t blocks[PatternLine::kAhead];
-      line.read(static_cast<uint32_t>(first), ranks, in_sight, blocks);
-#pragma unroll
-      for (const int32_t block : blocks) {
-#pragma unroll 1
-        for (int32_t at = max(block * ratio, seen.first); at < min((block + 1) * ratio, seen.last); at++)
-          atomicOr(words_ + (at + offset) / 4U, 1U << ((at + offset) % 4U * 8 + row_group));
-      }
-    }
+      for (int32_t at = max(block * ratio, seen.first); at < min((block + 1) * ratio, seen.last); at++)
+        atomicOr(words_ + (at + offset) / 4U, 1U << ((at + offset) % 4U * 8 + row_group));
+    });
   }
 
   const Tiling& tiling_;
