@@ -63,6 +63,18 @@ GPU_TEST("the decode kernel widens 8-bit weights", "[quantized][kernels][sample]
   expect_correct(device, cases);
 }
 
+GPU_TEST("a few rows meet a dense 8-bit matrix in place", "[quantized][kernels][sample]") {
+  ProductCases cases;
+  Random random(7);
+  for (const int64_t m : {1, 2, 9, 16, 17, 40, 96, 150}) {
+    const int64_t k = 16 * random.between(1, 80), n = random.between(1, 200);
+    ProductCase& test = cases.emplace_back(in_place(gemm_case(m, k, n), "decode", false, random));
+    randomize_options(test, random);
+    test.out = any_output_layout(random);
+  }
+  expect_correct(device, cases);
+}
+
 GPU_TEST("the decode kernel packs the rows that many small blocks read", "[quantized][kernels]") {
   Random random(6);
   ProductCase test = in_place({.pattern = {2048, 4096, {16, 16}, 0.9}, .m = 100}, "decode", false, random);

@@ -1,4 +1,4 @@
-"""The suites for 8-bit operands. A sparse product's peer is bsgemm's own in bf16, and a dense one's is cuBLAS's fp8."""
+"""The suites for 8-bit operands. A sparse product's peer is bsgemm's own in bf16, and a dense one's is cuBLAS."""
 
 import itertools
 from collections.abc import Iterator
@@ -70,24 +70,33 @@ class Sparse:
         return Entrants((wide_x @ wide_w).float(), ours, {"bf16": in_bf16()}, operand_bytes)
 
 
-def dense_entrants(shape: tuple[int, int, int], library: Library, device: torch.device) -> Entrants:
+def dense_entrants(shape: tuple[int, int, int], dtype: torch.dtype, library: Library, device: torch.device) -> Entrants:
+    """fp8 by fp8, or bf16 by int8, which cuBLAS multiplies in bf16."""
     m, k, n = shape
     random = partial(torch.randn, generator=torch.Generator(device).manual_seed(0), device=device)
-    (a, a_scale), (b, b_scale) = quantized_rows(random(m, k), FP8), quantized_rows(random(n, k) * k**-0.5, FP8)
-    operands = (a.to(FP8), b.to(FP8).T, torch.empty(m, n, dtype=torch.bfloat16, device=device))
+    (a, a_scale), (b, b_scale) = quantized_rows(random(m, k), FP8), quantized_rows(random(n, k) * k**-0.5, dtype)
+    reference = a.double() @ b.double().T * a_scale[:, None] * b_scale
+    left = a.to(FP8) if dtype == FP8 else (a * a_scale[:, None]).bfloat16()
+    operands = (left, b.to(dtype).T, torch.empty(m, n, dtype=torch.bfloat16, device=device))
     operand_bytes = size_in_bytes(*operands)
     sets = copies(timing.buffer_sets(operand_bytes), *operands)
 
     def ours(hint: str | None) -> tuple[Contender, dict[str, int | str]]:
-        extras = Extras(hint=hint, x_scale=a_scale, w_scale=b_scale)
+        extras = Extras(hint=hint, x_scale=a_scale if dtype == FP8 else None, w_scale=b_scale)
         call = library.query("query_gemm", tensors=sets[0], extras=extras)
         calls = [library.bind("gemm", None, *tensors, extras=extras) for tensors in sets]
         return Contender(str(call["kernel"]), calls, sets[0][2]), call
 
-    scaled_mm = partial(torch._scaled_mm, scale_a=a_scale[:, None], scale_b=b_scale[None], out_dtype=torch.bfloat16)
-    theirs = Contender("", [partial(scaled_mm, left, right, out=out) for left, right, out in sets], sets[0][2])
-    reference = a.double() @ b.double().T * a_scale[:, None] * b_scale
-    return Entrants(reference.float(), ours, {"cublas": [theirs]}, operand_bytes)
+    if dtype == FP8:
+        scaled_mm = partial(torch._scaled_mm, scale_a=a_scale[:, None], scale_b=b_scale[None], out_dtype=torch.bfloat16)
+        calls = [partial(scaled_mm, x, w, out=out) for x, w, out in sets]
+    else:
+        calls = [partial(torch.mm, x, (w * b_scale).bfloat16(), out=out) for x, w, out in sets]
+    return Entrants(reference.float(), ours, {"cublas": [Contender("", calls, sets[0][2])]}, operand_bytes)
+
+
+def dense_trial(shape: tuple[int, int, int], dtype: torch.dtype) -> Trial:
+    return Trial("dense", "x".join(map(str, shape)), shape, TOLERANCE, partial(dense_entrants, shape, dtype))
 
 
 def quantize_entrants(rows: int, cols: int, library: Library, device: torch.device) -> Entrants:
@@ -104,7 +113,7 @@ def fp8() -> Iterator[Trial]:
     for block, density in itertools.product((32, 64, 128), DENSITIES):
         yield Sparse(random_case(CUBE, (block, block), density, balanced=True), FP8, FP8).trial("sparse")
     for shape in (CUBE, (2048, 2048, 2048), (8192, 4096, 14336), DECODE):
-        yield Trial("dense", "x".join(map(str, shape)), shape, TOLERANCE, partial(dense_entrants, shape))
+        yield dense_trial(shape, FP8)
     for rows, cols, _ in (CUBE, DECODE):
         rounding = 2**-4
         yield Trial("quantize", f"{rows}x{cols}", (rows, cols, 1), rounding, partial(quantize_entrants, rows, cols))
@@ -121,3 +130,5 @@ def batch() -> Iterator[Trial]:
         case = random_case(DECODE, (block, block), 0.25, balanced=False)
         for rows in (1, 32, 64, 256, 2048):
             yield Sparse(replace(case, m=rows), INT8).trial("int8")
+    for rows in (1, 16, 64, 256):
+        yield dense_trial((rows, *DECODE[1:]), INT8)

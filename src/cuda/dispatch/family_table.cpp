@@ -118,6 +118,7 @@ SparseFamilies make_quantized_families(const Layer& layer, const Gpu& gpu, Table
 
 DenseFamilies make_quantized_dense_families(const Gpu& gpu) {
   DenseFamilies families;
+  families.add("decode", grouped::make_dense_decode(gpu));
   if (has(gpu, Needs::kHopper)) families.add("gemm", sm90::make_fp8_gemm(gpu));
   return families;
 }

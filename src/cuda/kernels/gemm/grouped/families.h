@@ -4,11 +4,14 @@
 #include <memory>
 
 #include "cuda/kernels/gemm/grouped/problem.h"
+#include "cuda/runtime/dense_product.h"
 
 namespace bsgemm::cuda::grouped {
 
 /// For a few rows in each group. It reads its operands in place, 8-bit weights too, or else refuses.
 std::unique_ptr<GroupedFamily> make_decode(const Gpu& gpu);
+/// The same for a dense forward product with no batch.
+std::unique_ptr<DenseFamily> make_dense_decode(const Gpu& gpu);
 /// These three need with_aligned_operands().
 std::unique_ptr<GroupedFamily> make_wgmma(const Gpu& gpu);
 std::unique_ptr<GroupedFamily> make_mma(const Gpu& gpu);

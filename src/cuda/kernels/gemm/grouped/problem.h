@@ -29,7 +29,7 @@ struct GroupedGemm {
   bool sums_rows = false, gated = false;
   int32_t rows = 0;
   uint32_t groups = 0;
-  Integers ends;
+  Integers ends;  ///< If it is null, the first group has every row.
   Operand a, b;
   View out;
   View scale;  ///< Of each group's columns, for an 8-bit b.

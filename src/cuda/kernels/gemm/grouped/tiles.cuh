@@ -14,6 +14,7 @@ namespace bsgemm::cuda::grouped {
 /// A group's end, before the running maximum. 0 for a group that does not exist.
 __device__ __forceinline__ int32_t clamped_end(const GroupedGemm& gemm, uint32_t group) {
   if (group >= gemm.groups) return 0;
+  if (gemm.ends.data == nullptr) return gemm.rows;
   return static_cast<int32_t>(min(max(gemm.ends.at(group), int64_t{0}), int64_t{gemm.rows}));
 }
 
