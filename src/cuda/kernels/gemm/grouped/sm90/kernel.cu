@@ -54,6 +54,30 @@ class Chores {
   int32_t terms_, wait_;
 };
 
+/// The stage that the warp's latest multiplies may still be reading. Either CTA of a pair writes to both, so both must
+/// hear that it is free.
+class StageInUse {
+ public:
+  __device__ StageInUse(const Pipeline& pipeline, int ranks) : empty_(pipeline.first_empty(), ranks) {}
+
+  /// If `briefly`, it waits for the multiplies and releases the stage at once.
+  __device__ __forceinline__ void hold(const Pipeline& pipeline, bool briefly) {
+    barrier_ = pipeline.barrier_offset();
+    if (!briefly) return;
+    wgmma_wait();
+    release();
+  }
+  __device__ __forceinline__ void release() {
+    if (barrier_ != kNone) empty_.arrive(barrier_);
+    barrier_ = kNone;
+  }
+
+ private:
+  static constexpr uint32_t kNone = ~0U;
+  ClusterMbarrier empty_;
+  uint32_t barrier_ = kNone;
+};
+
 /// As multiply(), for b in either order.
 template <typename Half, bool kSumsRows>
 __device__ __forceinline__ void multiply_step(const GroupedParams& params, TileSums& sums, uint32_t stage,
@@ -70,8 +94,7 @@ template <typename Half, bool kSumsRows, typename Ending>
 __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pipeline, int warp) {
   wait_for_prior_grid();
   const int warpgroup = warp / 4;
-  // Either CTA of a pair writes to both, so both must hear that a stage is free.
-  const ClusterMbarrier empty(pipeline.first_empty(), params.ranks);
+  StageInUse in_use(pipeline, params.ranks);
   Ending ending(params, {pipeline.memory, warp});
   TileSums sums = {};
 #pragma unroll 1
@@ -80,7 +103,6 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
     const int32_t terms = warp_uniform(slot.in(pipeline.memory).terms);
     const bool has_rows = warp_uniform(slot.in(pipeline.memory).rows) > warpgroup * kBoxSide;
     Chores chores(ending, terms, warpgroup);
-    uint32_t in_use = ~0U;
     fence_accumulators(sums);
 #pragma unroll 1
     for (int32_t left = terms;;) {
@@ -88,13 +110,8 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
         if (left < terms) pipeline.consumer_wait();
         if (has_rows) multiply_step<Half, kSumsRows>(params, sums, pipeline.data(), warpgroup, left, left < terms);
         wgmma_wait<1>();
-        if (in_use != ~0U) empty.arrive(in_use);
-        in_use = pipeline.barrier_offset();
-        if (params.eager == 2 || (params.eager == 1 && chores.is_due())) {
-          wgmma_wait();
-          empty.arrive(in_use);
-          in_use = ~0U;
-        }
+        in_use.release();
+        in_use.hold(pipeline, params.eager == 2 || (params.eager == 1 && chores.is_due()));
         pipeline.advance();
         left -= kBoxSide;
       }
@@ -103,7 +120,7 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
     wgmma_wait();
     fence_accumulators(sums);
     if (terms == 0) break;
-    if (in_use != ~0U) empty.arrive(in_use);
+    in_use.release();
     if (has_rows) ending.take(slot.in(pipeline.memory), sums);
   }
   tma_store_drain();
