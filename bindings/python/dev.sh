@@ -62,7 +62,10 @@ publishable_wheel() (
   say wheel
   make_clean_environment
   CC=$tools-gcc CXX=$tools-g++ CUDAHOSTCXX=$tools-g++ LDFLAGS='-static-libstdc++ -static-libgcc' \
+    CUDAARCHS=${CUDAARCHS:-'80;86-real;89-real;90-real;100-real;120-real'} CUDAFLAGS=-Xptxas=-v \
+    CMAKE_CUDA_COMPILER_LAUNCHER="sh;$PWD/tests/structure/keep_report.sh" \
     BSGEMM_CUDA=${BSGEMM_CUDA:-ON} SKBUILD_BUILD_DIR=$folder clean_pip wheel --no-deps --wheel-dir "$clean/built" .
+  [[ ${BSGEMM_CUDA:-} == OFF ]] || find "$folder" -name '*.cu.o' | each "$python" tests/structure/check_kernels.py
   auditwheel repair --plat "manylinux_2_28_$machine" --only-plat --wheel-dir "$clean/repaired" "$clean"/built/*.whl
   check_wheel "$clean/repaired"
   (cd "$clean" && bin/bsgemm info)

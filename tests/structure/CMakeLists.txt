@@ -11,8 +11,11 @@ add_test(NAME structure.checks_can_fail COMMAND Python3::Interpreter -B ${here}/
 if(TARGET bsgemm_sm90)
   # ptxas reports serialised wgmma only as a remark, so its report is kept beside each object, and read by a test.
   set(launcher sh ${here}/keep_report.sh ${CMAKE_CUDA_COMPILER_LAUNCHER})
-  set_target_properties(bsgemm_sm90 PROPERTIES CUDA_COMPILER_LAUNCHER "${launcher}")
+  set_target_properties(bsgemm_cuda bsgemm_sm90 PROPERTIES CUDA_COMPILER_LAUNCHER "${launcher}")
+  file(GLOB_RECURSE tuned ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
+  list(FILTER tuned INCLUDE REGEX /sm80/[^/]+$)
+  set_source_files_properties(${tuned} TARGET_DIRECTORY bsgemm_cuda PROPERTIES COMPILE_OPTIONS -Xptxas=-v)
   target_compile_options(bsgemm_sm90 PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-v>)
-  add_test(NAME structure.tuned_kernels COMMAND Python3::Interpreter ${here}/check_kernels.py $<TARGET_OBJECTS:bsgemm_sm90>
-           COMMAND_EXPAND_LISTS)
+  add_test(NAME structure.tuned_kernels COMMAND_EXPAND_LISTS COMMAND Python3::Interpreter ${here}/check_kernels.py
+           $<TARGET_OBJECTS:bsgemm_cuda> $<TARGET_OBJECTS:bsgemm_sm90>)
 endif()
