@@ -109,18 +109,19 @@ __device__ __forceinline__ void wgmma(float* acc, const HalfFragment& left, Smem
 #undef BSGEMM_OPERANDS
 }
 
-#define BSGEMM_FP8_WGMMA_OF(types, width, acc, operands, adds, ...)                                             \
-  asm volatile("{.reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" width       \
-               "k32.f32" types " {" acc "}, " operands ", adds, 1, 1;}" : __VA_ARGS__);
-#define BSGEMM_FP8_WGMMA(...)                                           \
-  if constexpr (kLeft == DType::kE4M3 && kRight == DType::kE4M3) {      \
-    BSGEMM_FP8_WGMMA_OF(".e4m3.e4m3", __VA_ARGS__)                      \
-  } else if constexpr (kLeft == DType::kE4M3) {                         \
-    BSGEMM_FP8_WGMMA_OF(".e4m3.e5m2", __VA_ARGS__)                      \
-  } else if constexpr (kRight == DType::kE4M3) {                        \
-    BSGEMM_FP8_WGMMA_OF(".e5m2.e4m3", __VA_ARGS__)                      \
-  } else {                                                              \
-    BSGEMM_FP8_WGMMA_OF(".e5m2.e5m2", __VA_ARGS__)                      \
+#define BSGEMM_FP8_WGMMA_OF(types, width, acc, operands, adds, ...)                                       \
+  asm volatile("{.reg .pred adds; setp.ne.u32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" width \
+               "k32.f32" types " {" acc "}, " operands ", adds, 1, 1;}"                                   \
+               : __VA_ARGS__);
+#define BSGEMM_FP8_WGMMA(...)                                      \
+  if constexpr (kLeft == DType::kE4M3 && kRight == DType::kE4M3) { \
+    BSGEMM_FP8_WGMMA_OF(".e4m3.e4m3", __VA_ARGS__)                 \
+  } else if constexpr (kLeft == DType::kE4M3) {                    \
+    BSGEMM_FP8_WGMMA_OF(".e4m3.e5m2", __VA_ARGS__)                 \
+  } else if constexpr (kRight == DType::kE4M3) {                   \
+    BSGEMM_FP8_WGMMA_OF(".e5m2.e4m3", __VA_ARGS__)                 \
+  } else {                                                         \
+    BSGEMM_FP8_WGMMA_OF(".e5m2.e5m2", __VA_ARGS__)                 \
   }
 
 /// 64 x kWidth x 32 in fp8. Its operands lie as 16-bit ones do, with two neighbours along the sum for each element.
