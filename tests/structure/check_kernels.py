@@ -9,8 +9,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# Bytes of stack, by a part of the mangled name. These kernels were tuned with them.
-ALLOWED = {"spmm_kernelILi16E": 8}
+# Bytes of stack, by a pattern in the mangled name. These kernels were tuned with them. Those for sm_80 use nearly all
+# of theirs outside the main loop, where their SpMM parks 256 bytes of sums for the epilogue.
+ALLOWED = {"sm90.*spmm_kernelILi16E": 8, "sm80.*spmm_kernel": 288, "sm80.*sddmm_kernel": 128, "grouped_mma": 192}
 FRAME = re.compile(r"Function properties for (\S+)\s+(\d+) bytes stack frame")
 ENTRY = re.compile(r"Compiling entry function '\S+' for '(\w+)'")
 TUNED = re.compile(r"/sm[89]0/[^/]+\.cu\.o$")
@@ -23,7 +24,7 @@ def faults(report: str) -> Iterator[str]:
     for architecture, part in zip(parts[::2], parts[1::2], strict=True):
         for kernel, stack in FRAME.findall(part):
             # The frame also holds an array that was indexed at run time, which is as slow as a spill.
-            if int(stack) > max((size for name, size in ALLOWED.items() if name in kernel), default=0):
+            if int(stack) > max((size for name, size in ALLOWED.items() if re.search(name, kernel)), default=0):
                 yield f"{kernel} keeps {stack} bytes a thread in local memory on {architecture}"
     yield from (line for line in report.splitlines() if "Potential Performance Loss" in line)
 

@@ -39,8 +39,9 @@ class Checks(unittest.TestCase):
         for report, faults in (
             (REPORT.format("_Z6kernelv", 0), 0),
             (REPORT.format("_Z6kernelv", 8), 1),
-            (REPORT.format("_Z11spmm_kernelILi16EEv", 8), 0),
-            (REPORT.format("_Z11spmm_kernelILi16EEv", 16), 1),
+            (REPORT.format("_ZN4sm9011spmm_kernelILi16EEEv", 8), 0),
+            (REPORT.format("_ZN4sm9011spmm_kernelILi16EEEv", 16), 1),
+            (REPORT.format("_Z6kernelv", 0) + REPORT.format("_Z6kernelv", 8).replace("sm_90a", "sm_120"), 1),
             (REPORT.format("_Z6kernelv", 0) + SERIALISED, 1),
             (REPORT.format("_Z6kernelv", 0).replace("stack frame", "frame"), 1),
         ):
