@@ -183,9 +183,12 @@ def test_a_state_dict_taken_before_a_change(device, storage):
     layer, x = square_layer(0, device, gate=True, storage=storage), torch.randn(64, device=device)
     expected, state = layer(x), layer.state_dict()
     regrow(layer, 0.5)
-    for target in (square_layer(1, device, gate=True), layer):
+    for target in (square_layer(1, device, gate=True, storage=storage), layer):
         target.load_state_dict(state)
         assert_same(target(x), expected)
+    other = square_layer(1, device, gate=True, storage="dense" if storage == "packed" else "packed")
+    other.load_state_dict(state)
+    assert_close(other(x), expected)  # Other strides may be summed in another order.
 
 
 def entries(layer):
