@@ -108,7 +108,9 @@ class TestFaultsThatOthersShipped:
 
 
 def test_atomics_are_as_accurate_and_yield_to_deterministic_algorithms(device):
-    tensors, mask = operands(device, torch.bfloat16, queries=640, size=128), block_mask(device, 5, 5)
+    blocks = 16 if device == "cuda" else 3
+    tensors = operands(device, torch.bfloat16, queries=128 * blocks, size=128)
+    mask = block_mask(device, blocks, blocks)
     exact = check(tensors, mask, block=128)
     with_atomics = functools.partial(attention, atomics=True)
     check(tensors, mask, with_atomics, block=128)

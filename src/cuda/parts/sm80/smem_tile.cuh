@@ -88,7 +88,7 @@ struct TilePlace {
 };
 
 /// One thread's share in copying a tile: kVectors vectors, at the same place in evenly spaced lines.
-template <int kVectors>
+template <uint32_t kVectors>
 class TileCopy {
  public:
   /// As many threads take part as the tile has such shares. With several `runs` of lines, each stays within one.

@@ -213,13 +213,11 @@ void TiledAttention::launch(const AttentionProblem& problem, const Choice& /*cho
                        .results = {result_in(transposed ? problem.dk : problem.dq, call.head_size),
                                    result_in(problem.dv, call.value_size)}};
     if (!problem.is_backward) work.results[0] = result_in(call.out, call.value_size);
-    std::array<HeadOperand, 3> rows{};
-    std::array<HeadOperand, 2> cols{};
-    constexpr std::array kOfQueries = {kQ, kDout, kOut}, kOfKeys = {kK, kV, kV};
-    for (int i = 0; i < pass->shape.row_operands(); i++)
-      rows.at(i) = schedule.inputs.at((transposed ? kOfKeys : kOfQueries).at(i)).operand();
-    for (int i = 0; i < 2; i++) cols.at(i) = schedule.inputs.at((transposed ? kOfQueries : kOfKeys).at(i)).operand();
-    launch_pass({problem, pass->shape, work, rows, cols}, launch.stream);
+    const auto operand = [&](Operand which) { return schedule.inputs.at(which).operand(); };
+    const std::array of_queries{operand(kQ), operand(kDout), operand(kOut)};
+    const std::array of_keys{operand(kK), operand(kV), operand(kV)};
+    const auto &rows = transposed ? of_keys : of_queries, &cols = transposed ? of_queries : of_keys;
+    launch_pass({problem, pass->shape, work, rows, {cols[0], cols[1]}}, launch.stream);
   }
 }
 

@@ -63,7 +63,7 @@ class SddmmMainloop {
     const TileLayout one_slice = TileLayout::of(sizeof(Element), k_major, kLongestPitch / sizeof(Element), kSliceBytes);
     const uint32_t pitch = sizeof(Element) * (k_major ? params_.step_rows : params_.chunk_width);
 #pragma unroll
-    for (uint32_t i = 0; i < kSpan; i++) {
+    for (uint32_t i = 0; i < uint32_t{kSpan}; i++) {
       const uint32_t lines = k_major ? i * kFragmentSide : slice * one_slice.depth;
       const uint32_t along = k_major ? slice * kSliceBytes : i * kFragmentSide * sizeof(Element);
       load_fragment<kRight>(one_slice, stage + lines * pitch + (offset ^ along), fragments[i]);

@@ -10,6 +10,7 @@ struct SddmmMaps {
   TensorMap x_map, dy_map;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): plain data, with the aligned maps first.
 struct SddmmParams : SddmmMaps, SddmmWork {};
 
 /// Once for each device, with that device current.

@@ -66,7 +66,7 @@ class MmaStepWriter {
       head.steps = steps_ - head.first_step;
       heads.emplace_back(clocks_, head);
     }
-    std::ranges::stable_sort(heads, std::greater{}, &std::pair<double, TileHead>::first);
+    std::ranges::sort(heads, {}, [](const auto& each) { return std::pair{-each.first, each.second.first_step}; });
     SpmmCost& cost = tables_.cost;
     for (const auto& [clocks, head] : heads) {
       tables_.heads.push_back(head);

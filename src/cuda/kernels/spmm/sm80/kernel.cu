@@ -114,9 +114,10 @@ __device__ __forceinline__ void store_partials(const SplitPartials& partials, co
     const int32_t col = shuffle(target.cols, across);
 #pragma unroll
     for (int down = 0; down < kDown; down++) {
-      if (col >= 0 && first + down < partials.row_fragments)
+      if (col >= 0 && first + down < partials.row_fragments) {
         partials.first[partials.index(target.entry, first + down, col / kFragmentSide)].store(
             sums + 8 * (down * kAcross + across));
+      }
     }
   }
 }

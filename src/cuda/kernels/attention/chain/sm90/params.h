@@ -18,6 +18,7 @@ struct ChainMaps {
   DenseStages pipeline;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): plain data, with the aligned maps first.
 struct ChainParams : ChainMaps, ChainWork {};
 
 /// Once for each device, with that device current.

@@ -55,7 +55,8 @@ class FragmentSet {
     for (int32_t step = 1 << (31 - __clz(words_)); step > 0; step /= 2) {
       if (word + step < words_ && ranks_[word + step] <= rank) word += step;
     }
-    const uint32_t bits = bits_[word], in_word = rank - ranks_[word];
+    const uint32_t bits = bits_[word];
+    const auto in_word = static_cast<int>(rank - ranks_[word]);
 #pragma unroll
     for (int step = 16; step > 0; step /= 2) bit += __popc(bits & below(bit + step)) <= in_word ? step : 0;
     return 32 * word + bit;

@@ -48,7 +48,7 @@ class DecodingWarp {
   __device__ __forceinline__ void run(FragmentSet& fragments) {
     Tiles::gather(stages_, params_.q.features, rows_,
                   [&](int32_t row) { return params_.q.at(tile_.batch, head_of(row), query_of(row)); });
-    const float scale = params_.call.scale.read<float>();
+    const auto scale = params_.call.scale.read<float>();
     const int32_t count = find(fragments);
     cp_async_wait_all();
     __syncwarp();
@@ -159,7 +159,7 @@ class DecodingWarp {
     const Attention& call = params_.call;
 #pragma unroll 1
     for (int32_t row = warp_; row < rows_; row += kWarps) {
-      if (tile_.query + params_.tile_queries.remainder(row) >= call.queries) continue;
+      if (int64_t{params_.tile_queries.remainder(row)} >= call.queries - tile_.query) continue;
       const int64_t result = (tile_.batch * call.heads + head_of(row)) * call.queries + query_of(row);
       MergedRow<kWidth>::template of<kWarps>(parts[row], kWarps)
           .store(static_cast<Partial<kWidth>*>(params_.partials)[result * params_.splits.value() + tile_.split]);

@@ -55,13 +55,15 @@ struct MergedRow {
     const float factor = __fdividef(1, sum);
 #pragma unroll
     for (int i = 0, feature = kEach * lane_index(); i < kEach; i++, feature++) {
-      if (feature < call.value_size)
+      if (feature < call.value_size) {
         static_cast<Half*>(call.out.data)[call.out.offset(batch, head, query, feature)] =
             sum == 0 ? 0 : out.at[i] * factor;
+      }
     }
-    if (call.lse.data != nullptr && lane_index() == 0)
+    if (call.lse.data != nullptr && lane_index() == 0) {
       static_cast<float*>(call.lse.data)[call.lse.offset(batch, head, query)] =
           (base + __log2f(sum)) * std::numbers::ln2_v<float>;
+    }
   }
 };
 

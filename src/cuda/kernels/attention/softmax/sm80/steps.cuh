@@ -86,9 +86,10 @@ class AttentionSteps {
 #pragma unroll
     for (int i = 0; i < kOperands; i++)
       firsts_[i] = params_.cols[operand(i)].at(stored.page, found.head, stored.row + offset);
-    if constexpr (kShape.transposed())
+    if constexpr (kShape.transposed()) {
       statistics_ =
           static_cast<uint32_t>(params_.statistics_of(0, found.head, found.col + offset) - params_.statistics);
+    }
   }
 
  private:
@@ -115,6 +116,7 @@ class AttentionSteps {
     }
 #pragma unroll
     for (int i = 0; i < kOperands; i++) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a shuffle takes no pointer.
       const auto* first = reinterpret_cast<const std::byte*>(shuffle(reinterpret_cast<uint64_t>(firsts_[i]), lane));
       Tiles::copy(stage + operand(i) * kSecondAt + fragment() * Tiles::kBytes, params_.cols[operand(i)], first, tokens);
     }

@@ -19,7 +19,10 @@ class WgmmaAttention final : public TiledAttention {
     AttentionParams params{{}, work};
     for (int i = 0; i < shape.row_operands(); i++) params.rows[i] = make_head_map(rows.at(i), {kGroupRows, 64});
     for (int i = 0; i < 2; i++) params.cols[i] = make_head_map(cols.at(i), {work.tiling.subblock, 64});
-    if (!problem.is_backward) return launch_attention_forward(shape.width, params, stream);
+    if (!problem.is_backward) {
+      launch_attention_forward(shape.width, params, stream);
+      return;
+    }
     if (shape.adds_dq()) launch_prepare_dq(problem, work.statistics, work.dq_sums, stream);
     launch_attention_backward(shape, params, stream);
     if (shape.adds_dq())

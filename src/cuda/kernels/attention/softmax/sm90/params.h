@@ -23,6 +23,7 @@ struct AttentionMaps {
   HeadMap rows[3], cols[2];
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): plain data, with the aligned maps first.
 struct AttentionParams : AttentionMaps, AttentionWork {};
 
 void launch_attention_forward(int width, const AttentionParams& params, cudaStream_t stream);
