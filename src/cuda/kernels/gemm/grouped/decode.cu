@@ -176,8 +176,8 @@ class DecodeFamily final : public GroupedFamily {
   }
 
   void launch(const GroupedCall& call, const Choice& /*choice*/, const Launch& launch) const override {
-    const std::string_view variant = call.variant_of(kFamily);
-    const int steps = variant.starts_with("ahead") ? variant.back() - '0' : 0;
+    // It gains nothing for 8-bit weights.
+    const int steps = is_8_bit(call.gemm.b.view.dtype) ? 0 : 2;
     const unsigned ctas =
         persistent_ctas(call.gemm.most_tiles(kRows, kCols), kCtasPerMultiprocessor * gpu_.multiprocessors);
     launch_kernel(grouped_decode, {ctas, 32 * kWarps}, launch.stream, call.gemm, call.follows == kFamily ? steps : 0);
