@@ -207,9 +207,8 @@ class DecodeFamily final : public SparseFamily {
         .partials = chosen.partials,
         .epilogue = product.epilogue,
         .weight_type = product.b.dtype,
-        .first_entries = has_8_bit_weights_ && hinted_variant(hint_, kFamily, product.kind) != "late"
-                             ? launch.table<LineEntry>(chosen.first_entries.at(depth / direction.side - 1))
-                             : nullptr,
+        .first_entries =
+            has_8_bit_weights_ ? launch.table<LineEntry>(chosen.first_entries.at(depth / direction.side - 1)) : nullptr,
         .input_step = units(packs ? input.batch_strides[0] : depth),
         .scales = scales_of(product)};
     launch_kernels({direction.side, depth, choice.info.tile_rows, chosen.warps, chosen.ctas,

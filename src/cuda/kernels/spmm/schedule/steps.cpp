@@ -127,7 +127,7 @@ class StepWriter {
     load.mma_ops += count_by_byte(use.depths[rank]);
     const uint32_t most_mma_ops = kListMmaOps * lists_per_column_;
     const bool too_many_mma_ops = ((load.mma_ops + (0x7F - most_mma_ops) * 0x01010101) & 0x80808080) != 0;
-    return load.bytes <= shape_.step_bytes(load.chunks) && load.chunks <= kStepChunks &&
+    return load.bytes <= shape_.step_bytes(load.chunks, format_) && load.chunks <= kStepChunks &&
            load.subblocks <= format_.most_step_subblocks() && !too_many_mma_ops;
   }
 

@@ -37,11 +37,12 @@ double warpgroup_clocks(const CtaLoad& load, double steps, const SubblockFormat&
   const double step_clocks = gpu.spmm.step_clocks + (format.side < kStripWidth ? gpu.spmm.gather_clocks : 0);
   const double multiplying = load.most_mma_ops * mma_op_clocks(format);
   if (format.input_bytes == 2) return multiplying + steps * step_clocks;
-  constexpr double kPromotionClocks = 160;
+  // Promotion, as fitted to the times of each kernel's variants.
+  constexpr double kOneStripClocks = 400, kTwoStripClocks = 80;
   const double full_runs = load.most_mma_ops / format.subblocks_per_chunk();
-  if (!has_two_warpgroups(format, shape)) return multiplying + steps * step_clocks + full_runs * kPromotionClocks;
+  if (!has_two_warpgroups(format, shape)) return multiplying + steps * step_clocks + full_runs * kOneStripClocks;
   const double runs = std::max(std::min(load.most_mma_ops, steps), full_runs);
-  return ceil_div(shape.row_groups * shape.strips, 2) * (multiplying + runs * (step_clocks + kPromotionClocks / 2));
+  return ceil_div(shape.row_groups * shape.strips, 2) * (multiplying + runs * (step_clocks + kTwoStripClocks));
 }
 
 /// If L2 kept up.
@@ -52,7 +53,7 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strip
   // A pair's steps end when either CTA's is full, so each passes over some of the other's chunks.
   const double chunks = (load.chunks + col_tile_chunks) / 2;
   const double fitting =
-      shape.step_bytes(kStepChunks) / (chunk_bytes + weight_bytes / std::max(load.chunks, 1.0)) - 0.13;
+      shape.step_bytes(kStepChunks, strips.format) / (chunk_bytes + weight_bytes / std::max(load.chunks, 1.0)) - 0.13;
   const double steps = chunks / std::clamp<double>(fitting, 1, kStepChunks);
   const double step_bytes = std::max<double>((chunks * chunk_bytes + weight_bytes) / std::max(steps, 1.0), kChunkBytes);
   // Footprints undercount the chunks of a very long sum, whose steps would then seem larger than any can be.

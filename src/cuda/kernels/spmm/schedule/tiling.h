@@ -33,15 +33,14 @@ struct SpmmShape {
   int strips = 1;      ///< In a CTA; row_groups * strips is at most kSpmmWarpgroups.
   int ranks = 1;       ///< CTAs that share their activations: 1 or 2.
   int row_ranks = 1;   ///< CTAs that share their weights: 1, or 2 if `ranks` is 1 and the subblocks are larger than 16.
-  int step_kb = 0;     ///< If set, it replaces the usual limit on a step.
 
   [[nodiscard]] int result_bytes() const { return row_groups * strips * kResultBytes; }
   [[nodiscard]] int ring_bytes(ResultRoom room) const {
     return kSpmmRingBytes - (room == ResultRoom::kAfterRing ? result_bytes() : 0);
   }
   /// Steps are merged up to this. Longer ones keep less of the ring in flight, and shorter ones cost more instructions.
-  [[nodiscard]] int step_bytes(int chunks) const {
-    if (step_kb > 0) return step_kb * 1024;
+  [[nodiscard]] int step_bytes(int chunks, const SubblockFormat& format) const {
+    if (row_ranks > 1 && strips == kSpmmWarpgroups && format.input_bytes == 1) return 62 * 1024;
     if (row_ranks > 1) return 44 * 1024;
     return (chunks <= 2 ? 52 : 48) * 1024;
   }

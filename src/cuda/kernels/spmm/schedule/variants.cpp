@@ -1,6 +1,5 @@
 #include "cuda/kernels/spmm/schedule/variants.h"
 
-#include <charconv>
 #include <iterator>
 #include <utility>
 
@@ -21,7 +20,8 @@ std::vector<SpmmVariant> variants_for(std::string_view hinted, const SubblockFor
     if (format.side == 16 && variant.shape.row_ranks > 1) continue;
     if (has_two_warpgroups(format, variant.shape) && variant.shape.strips % 2 != 0) continue;
     if (variant.name == hinted) return {variant};
-    variants.push_back(variant);
+    // In fp8, sharing the activations was never the quickest.
+    if (format.input_bytes == 2 || variant.shape.ranks == 1) variants.push_back(variant);
   }
   return variants;
 }
@@ -65,11 +65,6 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
       variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format);
   std::vector<SpmmShape> shapes(variants.size());
   std::ranges::transform(variants, shapes.begin(), &SpmmVariant::shape);
-  const std::string_view step_kb = hinted_variant(layer.kernel_hint, "step", product);
-  for (SpmmShape& shape : shapes) {
-    std::from_chars(step_kb.data(), step_kb.data() + step_kb.size(), shape.step_kb);
-    shape.step_kb = std::min(shape.step_kb, 62);
-  }
   const std::vector<ColTiles> arrangements = form_col_tiles(strips, shapes, gpu);
   const auto clocks = [&](size_t i, int64_t rows) {
     return arrangements[i].cost.clocks(ceil_div(rows, variants[i].shape.rows()), gpu);
