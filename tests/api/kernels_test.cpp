@@ -159,7 +159,7 @@ GPU_TEST("the SpMM kernel splits the sums of a few tiles", "[kernels][split][sam
 GPU_TEST("the SpMM kernel for sm_80 splits the sums of a few tiles", "[kernels][split][sample]") {
   check_splits(device,
                {{"mma:128x128", {}, {{16, 16}, {32, 32}, {48, 80}}, Inputs::k16Bit, 80, kAnyGpu},
-                {"tf32:256x128", {}, {{64, 64}}, Inputs::kTf32, 80, kAnyGpu}},
+                {"tf32:128x256", {}, {{64, 64}}, Inputs::kTf32, 80, kAnyGpu}},
                6);
 }
 

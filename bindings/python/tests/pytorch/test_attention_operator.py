@@ -32,7 +32,8 @@ def pytorchs(q, k, mask=None, **options):
     """PyTorch's attention under the same mask, with the heads repeated, which its fused kernels need with one."""
     on_host = {name: value.cpu() if torch.is_tensor(value) else value for name, value in options.items()}
     seen = visible((*q.shape[:3], k.shape[2]), None if mask is None else mask.cpu(), **on_host)
-    seen = torch.tensor(np.asarray(seen), device=q.device)
+    # With any other strides, PyTorch passes over its fused kernels on a GPU, and computes in fp32.
+    seen = torch.tensor(np.asarray(seen), device=q.device).contiguous()
     sees_any, group = seen.any(-1, keepdim=True), q.shape[1] // k.shape[1]
 
     def attend(q, k, v):

@@ -94,7 +94,7 @@ class MmaStepWriter {
     const double in_slot =
         std::max(static_cast<double>(grid.lines.entries.size()) / grid.crosses / tiles_.count(), 1.0);
     const int most = shape_.most_subblocks();
-    const bool half_will_do = shape_.slots > 1 && in_slot * shape_.slots <= 0.35 * most;
+    const bool half_will_do = in_slot * shape_.slots <= 0.35 * most;
     return std::min(half_will_do ? most / 2 : most, tiles_.size * shape_.slots);
   }
 

@@ -25,13 +25,10 @@ struct MmaSpmmShape {
   [[nodiscard]] constexpr int subblock_bytes() const { return width * slot_bytes; }
   [[nodiscard]] constexpr int input_bytes() const { return rows * slots * slot_bytes; }
   /// In a step: with the activations, they fill a third of 99 KB at most.
-  [[nodiscard]] constexpr int most_subblocks() const {
-    return slots == 1 ? cols / width : (32 * 1024 - input_bytes()) / subblock_bytes();
-  }
+  [[nodiscard]] constexpr int most_subblocks() const { return (32 * 1024 - input_bytes()) / subblock_bytes(); }
 };
 
-inline constexpr auto kMmaSpmmShapes =
-    std::to_array<MmaSpmmShape>({{128, 256, 16, 32, 4}, {128, 256, 32, 64, 2}, {256, 128, 64, 64, 1}});
+inline constexpr auto kMmaSpmmShapes = std::to_array<MmaSpmmShape>({{128, 256, 16, 32, 4}, {128, 256, 32, 64, 2}});
 
 /// The words of a step. Steps are equally long, so that a thread can read one without having read the one before.
 namespace mma_step {

@@ -83,10 +83,8 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
 }
 
 std::vector<MmaSpmmVariant> mma_spmm_variants_for(const Geometry& geometry) {
-  const int side = subblock_side(geometry), shape = side == 16 ? 0 : 1;
-  std::vector<MmaSpmmVariant> variants = {{"128x256", shape, 256}, {"128x128", shape, 128}, {"128x64", shape, 64}};
-  if (side == 64) variants.push_back({"256x128", 2, 128});
-  return variants;
+  const int shape = subblock_side(geometry) == 16 ? 0 : 1;
+  return {{"128x256", shape, 256}, {"128x128", shape, 128}, {"128x64", shape, 64}};
 }
 
 std::vector<SpmmSchedule> build_mma_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,

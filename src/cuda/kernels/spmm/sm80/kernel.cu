@@ -53,7 +53,7 @@ class SpmmWarp {
           subblock += kShape.subblock_bytes();
           keep_branch();
         }
-      } else if (kColumns == 1 || !has(2)) {
+      } else if (!has(2)) {
         multiply_run(0, 1);
       } else if (!has(1)) {
         multiply_run(1, 1);
@@ -165,7 +165,7 @@ __global__ __launch_bounds__(kRoleThreads, 1) void spmm_kernel(const __grid_cons
   }
 }
 
-constexpr std::array kKernels = {spmm_kernel<0>, spmm_kernel<1>, spmm_kernel<2>};
+constexpr std::array kKernels = {spmm_kernel<0>, spmm_kernel<1>};
 
 }  // namespace
 
