@@ -108,7 +108,8 @@ void AttentionTrial::draw() {
 
   Values lengths = assigned_to(lengths_);
   if (lengths_ != nullptr) {
-    if (!expected_.lse.values.empty()) std::ranges::rotate(lengths, lengths.begin() + 1);
+    // NOLINTNEXTLINE(modernize-use-ranges): the fuzzer's Clang 14 cannot compile a subrange.
+    if (!expected_.lse.values.empty()) std::rotate(lengths.begin(), lengths.begin() + 1, lengths.end());
     lengths_->assign(lengths);
   }
   const Visibility visibility{test_, pattern_.present(), test_.clamped(lengths), table_.hidden()};
