@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -55,6 +56,7 @@ class QuantizedLinear(nn.Linear):
         self.block, self.pattern = pattern.block, pattern
         self.weight_dtype, self.input_dtype, self._dtype = values.dtype, input_dtype, dtype
         self.activation, self.slope = activation, slope
+        self._sign(values.device)
         self.register_buffer("weight", values.view(torch.int8))
         self.register_buffer(SCALE, scales)
         self.register_parameter("bias", None)
@@ -75,6 +77,15 @@ class QuantizedLinear(nn.Linear):
         values = torch.zeros(empty.weight_shape, dtype=torch.int8, device=old.weight.device)
         scales = values.new_ones(pattern.shape[1], dtype=torch.float32)
         return cls.in_place_of(old, empty, values, scales, old.weight.dtype, None, *activation)
+
+    def _sign(self, device: torch.device) -> None:
+        """Tools that copy or swap buffers know nothing of the mask and the type that give these bytes their meaning.
+
+        So the first buffer is empty, with a checksum of both as its width, and fits no layer that differs in them.
+        """
+        self._checksum = 2 + zlib.crc32(self.pattern.bytes + dtype_name(self.weight_dtype).encode()) // 4
+        signature = torch.empty(0, self._checksum, dtype=torch.int8, device=device)
+        self.register_buffer("mask_checksum", signature, persistent=False)
 
     def _settle(self) -> None:
         """Lays the blocks out as their device reads them fastest, and brings the mask there."""
@@ -109,6 +120,8 @@ class QuantizedLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         """From [..., in] to [..., out]."""
         weight, scales = self._buffers["weight"], self._buffers[SCALE]  # Module.__getattr__ is slow.
+        if self._buffers["mask_checksum"].shape[1] != self._checksum:
+            raise ValueError("these buffers are from a layer with another mask or 8-bit type; load its state dict")
         try:
             bias = self._parameters["bias"]
         except KeyError:  # It is parametrized.
@@ -224,3 +237,4 @@ class QuantizedLinear(nn.Linear):
         self.pattern.is_outdated = lambda: True
         self.pattern, self.weight_dtype, self.input_dtype = pattern, weight_dtype, input_dtype
         self.weight = self.weight.new_zeros(pattern.weight_shape)
+        self._sign(self.weight.device)

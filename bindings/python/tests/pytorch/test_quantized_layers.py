@@ -257,6 +257,22 @@ def test_wide_and_8_bit_entries_are_never_confused():
         quantized().load_state_dict(sparse().state_dict(), strict=False)
 
 
+@pytest.mark.parametrize("difference", [{"mask": MOVED}, {"weights": "float8_e4m3fn"}], ids=["mask", "type"])
+def test_buffers_never_reach_a_layer_that_would_misread_them(difference):
+    layer, other = quantized()[0], quantized(**difference)[0]
+    x = torch.randn(3, layer.in_features)
+    assert layer.weight.shape == other.weight.shape
+    average, before = torch.optim.swa_utils.AveragedModel(other), other.weight.clone()
+    with pytest.raises(RuntimeError, match="must match"):
+        average.update_parameters(layer)
+    assert torch.equal(average.module.weight, before)
+    with pytest.raises(ValueError, match="another mask or 8-bit type"):
+        torch.func.functional_call(other, dict(layer.named_buffers()), x)
+    average.module.load_state_dict(layer.state_dict())
+    average.update_parameters(layer)
+    assert_same(average(x), layer(x))
+
+
 def test_in_a_transformer_encoder():
     def encoder():
         return nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, batch_first=True), 1).eval()
