@@ -34,7 +34,7 @@ extern "C" {
 #endif
 
 /** This header's version, as major * 10000 + minor * 100 + patch. */
-#define BSGEMM_VERSION 10000
+#define BSGEMM_VERSION 10100
 
 /** The most dimensions that a view can have. */
 #define BSGEMM_MAX_DIMS 8

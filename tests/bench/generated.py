@@ -1,7 +1,7 @@
 # Generated from bsgemm.h by `./dev generate`. Do not edit.
 import ctypes
 
-BSGEMM_VERSION = 10000
+BSGEMM_VERSION = 10100
 BSGEMM_MAX_DIMS = 8
 BSGEMM_UNLIMITED = -1
 BSGEMM_OK = 0

@@ -1,7 +1,7 @@
 # Generated from bsgemm.h by `./dev generate`. Do not edit.
 
 "This header's version, as major * 10000 + minor * 100 + patch."
-const BSGEMM_VERSION = Int32(10000)
+const BSGEMM_VERSION = Int32(10100)
 
 "The most dimensions that a view can have."
 const BSGEMM_MAX_DIMS = Int32(8)

@@ -1,7 +1,7 @@
 // Generated from bsgemm.h by `./dev generate`. Do not edit.
 
 /// This header's version, as major * 10000 + minor * 100 + patch.
-pub const BSGEMM_VERSION: i32 = 10000;
+pub const BSGEMM_VERSION: i32 = 10100;
 
 /// The most dimensions that a view can have.
 pub const BSGEMM_MAX_DIMS: i32 = 8;
