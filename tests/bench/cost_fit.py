@@ -1,4 +1,4 @@
-"""Fits the costs in src/cuda/schedule/gpu.h to timings of a family's variants. It needs no GPU.
+"""Fits the costs in src/cuda/schedule/costs.h to timings of a family's variants. It needs no GPU.
 
 Only the ratios among one product's variants decide the choice, so the error is that of log(time), less its mean over
 each product. A cost that the timings say nothing about stays where it is.
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
 
-HEADER = Path(__file__).resolve().parents[2] / "src/cuda/schedule/gpu.h"
+HEADER = Path(__file__).resolve().parents[2] / "src/cuda/schedule/costs.h"
 FAMILIES = ("spmm", "sddmm", "gemm")
 COST = re.compile(r"(double (\w+) = )([^;]+);")
 PULL = 0.05  # towards the present costs: a factor of e in one is as bad as this error in one log(time)

@@ -7,6 +7,7 @@
 
 #include "cuda/kernels/sddmm/schedule/tile_groups.h"
 #include "cuda/kernels/spmm/schedule/variants.h"
+#include "cuda/schedule/costs.h"
 #include "cuda/schedule/dense_cost.h"
 
 namespace {
@@ -56,7 +57,7 @@ bool set_costs(Costs& costs, const double* values, size_t count) {
 }  // namespace
 
 /// `kernel` is a name that a query gave, `shape` is M, K, N and the block's sides, and `costs` are the family's, in the
-/// order of gpu.h. NaN if they are not as many as it has.
+/// order of costs.h. NaN if they are not as many as it has.
 extern "C" double predicted_clocks(const char* kernel, const int64_t* shape, const uint8_t* mask, int splits,
                                    int multiprocessors, const double* costs, size_t count) {
   const std::string name = kernel, variant = name.substr(name.find(':') + 1);
@@ -64,11 +65,12 @@ extern "C" double predicted_clocks(const char* kernel, const int64_t* shape, con
     const Geometry geometry{shape[1], shape[2], static_cast<int32_t>(shape[3]), static_cast<int32_t>(shape[4])};
     return Layer{.pattern = Pattern::from_mask(geometry, mask), .batch_hint = shape[0], .kernel_hint = name};
   };
-  GpuSpec gpu{.multiprocessors = multiprocessors};
-  if (name.starts_with("spmm") && set_costs(gpu.spmm, costs, count)) return spmm_clocks(layer(), splits, gpu);
-  if (name.starts_with("sddmm") && set_costs(gpu.sddmm, costs, count))
+  Costs tried;
+  const GpuSpec gpu{.multiprocessors = multiprocessors, .costs = &tried};
+  if (name.starts_with("spmm") && set_costs(tried.spmm, costs, count)) return spmm_clocks(layer(), splits, gpu);
+  if (name.starts_with("sddmm") && set_costs(tried.sddmm, costs, count))
     return sddmm_clocks(layer(), variant, splits, gpu);
-  if (name.starts_with("gemm") && set_costs(gpu.gemm, costs, count)) {
+  if (name.starts_with("gemm") && set_costs(tried.gemm, costs, count)) {
     return dense_clocks(shape[0], shape[1], shape[2], variant, splits, gpu);
   }
   return std::numeric_limits<double>::quiet_NaN();

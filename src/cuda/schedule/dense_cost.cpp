@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/portable.h"
+#include "cuda/schedule/costs.h"
 
 namespace bsgemm::schedule {
 namespace {
@@ -16,12 +17,14 @@ double partial_bytes(const DenseWork& work, int parts) {
 
 double total_clocks(const DenseWork& work, const DenseShape& shape, int parts, double step_clocks, int workers,
                     const GpuSpec& gpu) {
-  const double tile = static_cast<double>(ceil_div(work.steps, parts)) * step_clocks + gpu.gemm.tile_clocks +
-                      gpu.gemm.subtile_clocks * shape.cols / kBoxSide;
+  const double tile = static_cast<double>(ceil_div(work.steps, parts)) * step_clocks + gpu.costs->gemm.tile_clocks +
+                      gpu.costs->gemm.subtile_clocks * shape.cols / kBoxSide;
   const double product = tile * static_cast<double>(ceil_div(count_tiles(work, shape) * parts, workers));
   return overlapped(product, work.operand_bytes / gpu.memory_bytes_per_clock) +
-         (shape.ranks - 1) * gpu.gemm.pair_clocks +
-         (parts > 1 ? gpu.gemm.adding_clocks + partial_bytes(work, parts) / gpu.gemm.partial_bytes_per_clock : 0);
+         (shape.ranks - 1) * gpu.costs->gemm.pair_clocks +
+         (parts > 1
+              ? gpu.costs->gemm.adding_clocks + partial_bytes(work, parts) / gpu.costs->gemm.partial_bytes_per_clock
+              : 0);
 }
 
 /// Tries the counts that fill the GPU once or nearly, and their halves.
@@ -49,10 +52,10 @@ double gemm_clocks(const DenseWork& work, const DenseShape& shape, int parts, co
   const auto cols = static_cast<double>(std::min<int64_t>(shape.cols, work.cols));
   const auto busy = static_cast<double>(std::min<int64_t>(count_tiles(work, shape) * parts, workers));
   const double read =
-      busy * (shape.ranks * rows + (shape.ranks > 1 ? gpu.gemm.multicast_share : 1) * cols) * kLineBytes;
+      busy * (shape.ranks * rows + (shape.ranks > 1 ? gpu.costs->gemm.multicast_share : 1) * cols) * kLineBytes;
   const double loading =
-      std::max({read / (gpu.l2_bytes_per_clock * gpu.gemm.merging),
-                (rows + cols) * kLineBytes / gpu.multiprocessor_bytes_per_clock, gpu.gemm.least_step_clocks});
+      std::max({read / (gpu.l2_bytes_per_clock * gpu.costs->gemm.merging),
+                (rows + cols) * kLineBytes / gpu.multiprocessor_bytes_per_clock, gpu.costs->gemm.least_step_clocks});
   const double rate = shape.mma_share > 0 ? shape.mma_share * gpu.mma_multiply_adds_per_clock : kWgmmaRate;
   const double multiplying = shape.row_groups * kBoxSide * kBoxSide * shape.cols / rate;
   return total_clocks(work, shape, parts, overlapped(multiplying, loading), workers, gpu);
@@ -76,7 +79,8 @@ ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, doub
     if (tiles * ranks > gpu.multiprocessors - unused || ranks > work.steps) continue;
     DenseWork share = work;
     share.steps = ceil_div(work.steps, ranks);
-    if (total_clocks(share, shape, 1, step_clocks, gpu.multiprocessors, gpu) + gpu.gemm.cluster_sum_clocks < clocks)
+    if (total_clocks(share, shape, 1, step_clocks, gpu.multiprocessors, gpu) + gpu.costs->gemm.cluster_sum_clocks <
+        clocks)
       return {.ranks = ranks};
   }
   return {.parts = parts};

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include "cuda/schedule/costs.h"
 #include "cuda/schedule/sm80_stages.h"
 
 namespace bsgemm::schedule {
@@ -76,7 +77,8 @@ class MmaStepWriter {
     const double feature_bytes = shape_.rows * problem_.element_bytes;
     const double output_bytes = feature_bytes * problem_.grid.lines.count() * shape_.width;
     cost.row_tile_memory_bytes = std::min(cost.row_tile_bytes, feature_bytes * problem_.depth) + output_bytes;
-    cost.row_tile_bytes += cost.weight_bytes * gpu_.spmm.weight_share + output_bytes * gpu_.spmm.write_share;
+    cost.row_tile_bytes +=
+        cost.weight_bytes * gpu_.costs->spmm.weight_share + output_bytes * gpu_.costs->spmm.write_share;
     close_step();
     return std::move(tables_);
   }

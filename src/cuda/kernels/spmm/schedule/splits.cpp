@@ -4,14 +4,16 @@
 #include <utility>
 
 #include "cuda/kernels/spmm/schedule/steps.h"
+#include "cuda/schedule/costs.h"
 #include "cuda/schedule/split_k.h"
 
 namespace bsgemm::schedule {
 namespace {
 
 double split_clocks(const SpmmCost& cost, int32_t col_tile, int32_t parts, const GpuSpec& gpu) {
-  const double stores = gpu.spmm.partial_store_clocks * cost.shape.row_groups * cost.shape.strips;
-  return (cost.col_tile_clocks[col_tile] - gpu.spmm.uncut_clocks) / parts + gpu.spmm.uncut_clocks + stores;
+  const double stores = gpu.costs->spmm.partial_store_clocks * cost.shape.row_groups * cost.shape.strips;
+  return (cost.col_tile_clocks[col_tile] - gpu.costs->spmm.uncut_clocks) / parts + gpu.costs->spmm.uncut_clocks +
+         stores;
 }
 
 /// One more part at a time, for the column tile whose splits are longest.

@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "cuda/schedule/costs.h"
+
 namespace bsgemm::schedule {
 namespace {
 
@@ -34,7 +36,8 @@ CtaLoad load_of(const Strips& strips, const CtaTiles& cta_tiles, int32_t cta_til
 /// The time that the busiest consumer warpgroup takes if it never waits for another.
 double warpgroup_clocks(const CtaLoad& load, double steps, const SubblockFormat& format, const SpmmShape& shape,
                         const GpuSpec& gpu) {
-  const double step_clocks = gpu.spmm.step_clocks + (format.side < kStripWidth ? gpu.spmm.gather_clocks : 0);
+  const double step_clocks =
+      gpu.costs->spmm.step_clocks + (format.side < kStripWidth ? gpu.costs->spmm.gather_clocks : 0);
   const double multiplying = load.most_mma_ops * mma_op_clocks(format);
   if (format.input_bytes == 2) return multiplying + steps * step_clocks;
   // Promotion, as fitted to the times of each kernel's variants.
@@ -61,19 +64,19 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strip
 
   const double tensor_cores = load.mma_ops * mma_op_clocks(strips.format) * shape.row_groups;
   const double one_warpgroup = warpgroup_clocks(load, steps, strips.format, shape, gpu);
-  const double issuing = load.subblocks * gpu.spmm.subblock_clocks;
-  const double ring = (steps * (gpu.spmm.load_clocks + (shape.ctas() - 1) * gpu.spmm.pair_load_clocks) + issuing +
-                       gpu.spmm.held_share * tensor_cores) /
+  const double issuing = load.subblocks * gpu.costs->spmm.subblock_clocks;
+  const double ring = (steps * (gpu.costs->spmm.load_clocks + (shape.ctas() - 1) * gpu.costs->spmm.pair_load_clocks) +
+                       issuing + gpu.costs->spmm.held_share * tensor_cores) /
                       in_flight;
-  const double producers = steps * gpu.spmm.producer_step_clocks + issuing / 4;
+  const double producers = steps * gpu.costs->spmm.producer_step_clocks + issuing / 4;
   const double summing = overlapped(overlapped(std::max(tensor_cores, one_warpgroup), ring), producers);
 
   const int extra_boxes = kStripWidth / strips.box_width - 1;
-  const double results =
-      shape.row_groups * shape.strips * (gpu.spmm.result_clocks + extra_boxes * gpu.spmm.extra_box_clocks);
+  const double results = shape.row_groups * shape.strips *
+                         (gpu.costs->spmm.result_clocks + extra_boxes * gpu.costs->spmm.extra_box_clocks);
   const double between_tiles =
-      gpu.spmm.tile_clocks + results + (room == ResultRoom::kOwnStep ? gpu.spmm.result_step_clocks : 0);
-  return overlapped(summing + between_tiles, load.strips * shape.row_groups * gpu.spmm.result_write_clocks);
+      gpu.costs->spmm.tile_clocks + results + (room == ResultRoom::kOwnStep ? gpu.costs->spmm.result_step_clocks : 0);
+  return overlapped(summing + between_tiles, load.strips * shape.row_groups * gpu.costs->spmm.result_write_clocks);
 }
 
 ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, const SpmmShape& shape, const GpuSpec& gpu) {
@@ -84,7 +87,8 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, const S
   const double chunk_bytes = 2.0 * kChunkWidth * shape.rows();
   const bool spills_l2 =
       shape.row_groups > 1 && int64_t{strips.chunks.positions()} * kChunkBytes * 8 > gpu.l2_share_bytes();
-  cost.slowdown = (spills_l2 ? gpu.spmm.tall_tile_slowdown : 1) * (shape.ctas() == 1 ? gpu.spmm.unpaired_slowdown : 1);
+  cost.slowdown = (spills_l2 ? gpu.costs->spmm.tall_tile_slowdown : 1) *
+                  (shape.ctas() == 1 ? gpu.costs->spmm.unpaired_slowdown : 1);
 
   std::vector<double> clocks(col_tiles.count()), with_result_step(col_tiles.count());
   double all_chunks = 0;
@@ -111,12 +115,12 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, const S
     clocks = std::move(with_result_step);
   }
   cost.row_tile_clocks = total(clocks);
-  const double weight_share = shape.ctas() == 1 ? gpu.spmm.weight_share : 1;
+  const double weight_share = shape.ctas() == 1 ? gpu.costs->spmm.weight_share : 1;
   const double output_bytes = strips.columns.count() * chunk_bytes;
-  cost.row_tile_bytes +=
-      cost.weight_bytes * (shape.row_ranks > 1 ? gpu.pair_share : weight_share) + output_bytes * gpu.spmm.write_share;
+  cost.row_tile_bytes += cost.weight_bytes * (shape.row_ranks > 1 ? gpu.pair_share : weight_share) +
+                         output_bytes * gpu.costs->spmm.write_share;
   const double input_bytes = std::min<double>(all_chunks, strips.chunks.positions()) * chunk_bytes;
-  cost.row_tile_memory_bytes = input_bytes + output_bytes * (1 + gpu.spmm.scattered_write_cols / shape.cols());
+  cost.row_tile_memory_bytes = input_bytes + output_bytes * (1 + gpu.costs->spmm.scattered_write_cols / shape.cols());
 
   std::vector<int32_t> order(col_tiles.count());
   std::iota(order.begin(), order.end(), 0);
@@ -158,7 +162,8 @@ double SpmmCost::clocks(int64_t row_tiles, const GpuSpec& gpu) const {
   }
   const double l2 = row_tile_bytes * tiles / gpu.l2_bytes_per_clock;
   const double memory = (row_tile_memory_bytes * tiles + weight_bytes) / gpu.memory_bytes_per_clock;
-  return slowdown * overlapped(overlapped(busiest, l2), memory) + (shape.ctas() - 1) * gpu.spmm.pair_start_clocks;
+  return slowdown * overlapped(overlapped(busiest, l2), memory) +
+         (shape.ctas() - 1) * gpu.costs->spmm.pair_start_clocks;
 }
 
 TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths lengths, const GpuSpec& gpu) {

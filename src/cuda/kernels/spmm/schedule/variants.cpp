@@ -6,6 +6,7 @@
 #include "core/hint.h"
 #include "cuda/kernels/spmm/schedule/mma_steps.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
+#include "cuda/schedule/costs.h"
 #include "cuda/schedule/planning.h"
 #include "cuda/schedule/sm80_stages.h"
 
@@ -46,6 +47,12 @@ std::vector<SpmmSchedule> with_splits(SpmmSchedule whole, SpmmTables written, in
 }
 
 }  // namespace
+
+double SpmmSchedule::clocks(int64_t entries, int64_t rows, const GpuSpec& gpu) const {
+  const double adding =
+      gpu.costs->spmm.adding_clocks + partial_bytes(entries, rows) / gpu.costs->spmm.partial_bytes_per_clock;
+  return cost.clocks(entries * ceil_div(rows, cost.shape.rows()), gpu) + (most_parts > 1 ? adding : 0);
+}
 
 SubblockFormat fp8_format(const Geometry& geometry) {
   const int side = subblock_side(geometry);

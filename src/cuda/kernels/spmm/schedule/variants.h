@@ -70,10 +70,7 @@ struct SpmmSchedule {
   [[nodiscard]] double partial_bytes(int64_t entries, int64_t rows) const {
     return 4.0 * static_cast<double>(entries * round_up(rows, kSliceWidth)) * partials * kSliceWidth;
   }
-  [[nodiscard]] double clocks(int64_t entries, int64_t rows, const GpuSpec& gpu) const {
-    const double adding = gpu.spmm.adding_clocks + partial_bytes(entries, rows) / gpu.spmm.partial_bytes_per_clock;
-    return cost.clocks(entries * ceil_div(rows, cost.shape.rows()), gpu) + (most_parts > 1 ? adding : 0);
-  }
+  [[nodiscard]] double clocks(int64_t entries, int64_t rows, const GpuSpec& gpu) const;
 };
 
 /// For fp8 activations and weights, in a forward product. Its side is 0 if the blocks are too small.

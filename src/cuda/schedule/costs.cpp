@@ -1,0 +1,9 @@
+#include "cuda/schedule/costs.h"
+
+#include "cuda/schedule/gpu.h"
+
+namespace bsgemm::schedule {
+
+const Costs kFittedCosts;
+
+}  // namespace bsgemm::schedule
