@@ -11,7 +11,13 @@ from pathlib import Path
 
 # Bytes of stack, by a pattern in the mangled name. These kernels were tuned with them. Those for sm_80 use nearly all
 # of theirs outside the main loop, where their SpMM parks 256 bytes of sums for the epilogue.
-ALLOWED = {"sm90.*spmm_kernelILi16E": 8, "sm80.*spmm_kernel": 288, "sm80.*sddmm_kernel": 128, "grouped_mma": 192}
+ALLOWED = {
+    "sm90.*spmm_kernelILi16E": 8,
+    "sm80.*spmm_kernel": 288,
+    "sm80.*sddmm_kernel": 128,
+    "sm80.*attention_kernel": 16,
+    "grouped_mma": 192,
+}
 FRAME = re.compile(r"Function properties for (\S+)\s+(\d+) bytes stack frame")
 ENTRY = re.compile(r"Compiling entry function '\S+' for '(\w+)'")
 TUNED = re.compile(r"/sm[89]0/[^/]+\.cu\.o$")
