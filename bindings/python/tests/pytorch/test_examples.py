@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 import torch
 
+import bsgemm
+
 ROOT = Path(__file__).parents[4]
 
 
@@ -78,11 +80,41 @@ def test_an_exported_layer_is_served_from_c(run, tmp_path):
     assert b"model.safetensors is truncated" in serve(x).stderr
 
 
-def run_the_readme(model):
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def run_blocks(blocks):
     names = {}
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
-    (code,) = (each for each in code if "calibration=" in each)
-    exec(code.replace("distilbert/distilgpt2", model), names)
+    for code in blocks:
+        exec(code, names)
+    return names
+
+
+def readme_example(containing):
+    (code,) = (each for each in python_blocks("README.md") if containing in each)
+    return code
+
+
+def test_the_readmes_attention():
+    names = run_blocks([readme_example("select_blocks")])
+    present = bsgemm.masks.from_lists(names["indices"], names["counts"], key_blocks=16)
+    seen = torch.tensor(present).repeat_interleave(64, -1).repeat_interleave(64, -2).tril()
+    assert seen.float().mean() < 0.2
+    exact = torch.nn.functional.scaled_dot_product_attention(*(names[each].double() for each in "qkv"), seen)
+    torch.testing.assert_close(names["out"], exact.float())
+
+
+def test_the_readmes_experts():
+    names = run_blocks([readme_example("import experts")])
+    x, up, down, weights = (names[each].double() for each in ("x", "up", "down", "weights"))
+    gate, hidden = torch.einsum("tkfd,td->tkf", up[names["choice"]], x).chunk(2, -1)
+    exact = torch.einsum("tk,tkdf,tkf->td", weights, down[names["choice"]], gate * gate.sigmoid() * hidden)
+    torch.testing.assert_close(names["y"], exact.float(), atol=1e-5 * exact.abs().max().item(), rtol=0)
+
+
+def run_the_readme(model):
+    names = run_blocks([readme_example("calibration=").replace("distilbert/distilgpt2", model)])
     loaded, x = names["AutoModelForCausalLM"].from_pretrained("pruned"), names["tokens"][:, :256]
     assert torch.equal(loaded(x).logits, names["model"](x).logits)
     return loaded, names["tokenizer"]
@@ -122,9 +154,7 @@ def test_the_pruning_benchmarks(run, tmp_path):
 def test_the_manuals_code(monkeypatch, tmp_path):
     pytest.importorskip("safetensors")
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text("utf-8"), re.DOTALL):
-        exec(code, names)
+    names = run_blocks(python_blocks("docs/pytorch.md"))
     assert torch.equal(names["served"](names["x"]), names["model"](names["x"]))
 
 
@@ -171,17 +201,13 @@ def test_the_attention_models_benchmark(run):
 
 
 def test_the_attention_manuals_code():
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/attention.md").read_text("utf-8"), re.DOTALL):
-        exec(code, names)
+    names = run_blocks(python_blocks("docs/attention.md"))
     assert names["out"].shape == names["new"].shape and names["out"].isfinite().all()
 
 
 def test_the_experts_manuals_code():
     pytest.importorskip("transformers")
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/experts.md").read_text("utf-8"), re.DOTALL):
-        exec(code, names)
+    names = run_blocks(python_blocks("docs/experts.md"))
     x, y, rows = names["x"], names["y"], names["rows"]
     assert names["router"].weight.grad.any() and names["logits"].isfinite().all()
     torch.testing.assert_close(torch.from_numpy(names["dup"]), names["up"].grad)
@@ -192,9 +218,7 @@ def test_the_experts_manuals_code():
 
 
 def test_the_quantization_manuals_code():
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/quantization.md").read_text("utf-8"), re.DOTALL):
-        exec(code, names)
+    names = run_blocks(python_blocks("docs/quantization.md"))
     exact = names["plan"].forward(names["x"], names["w"])
     assert all(abs(names[name] - exact).max() < 0.03 * abs(exact).max() for name in ("y", "y8"))
     assert [layer.error < 0.01 for layer in names["report"].layers.values()] == [True, True]
