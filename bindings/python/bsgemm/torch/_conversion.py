@@ -12,7 +12,9 @@ from bsgemm._geometry import Pair
 from bsgemm.torch._calibration import Calibrated, calibrate
 from bsgemm.torch._dense_layers import (
     SPARSE_CLASSES,
+    adapter_modules,
     dense_classes,
+    forget_origin,
     matrix_of,
     obstacle_to_replacing,
     owners_by_memory,
@@ -28,7 +30,7 @@ from bsgemm.torch._layouts import grid_of_blocks
 from bsgemm.torch._loading import guard_loading, unguard_loading
 from bsgemm.torch._pattern import Pattern, checked_block
 from bsgemm.torch._report import LayerReport, Report
-from bsgemm.torch._selection import Names, Selection, check_rankable, top_blocks
+from bsgemm.torch._selection import Names, Selection, check_model, check_rankable, top_blocks
 
 
 def sparsify(
@@ -49,7 +51,8 @@ def sparsify(
     Without `calibration` they keep their largest blocks, and a trained model then needs training again.
 
     Call it before DDP or FSDP2. The report lists what matched and was left alone: output heads that no pattern names,
-    matrices in other kinds of module, and, with a warning, layers with tied weights or hooks and those of subclasses.
+    PEFT's adapters, matrices in other kinds of module, and, with a warning, layers with tied weights or hooks and those
+    of subclasses.
 
     Args:
         density: The fraction of blocks to keep. Every layer keeps at least one.
@@ -63,6 +66,7 @@ def sparsify(
         progress: Whether calibration reports its progress on standard error.
         block, storage, gate: As in `Linear`.
     """
+    check_model(model)
     block = checked_block(block)
     code_of(storage, STORAGES, "storage")
     if not 0 < density <= 1:
@@ -77,6 +81,8 @@ def sparsify(
     patterns = {name: Pattern(masks[name], shapes[name], block, storage) for name in layers}
     replace(model, {layer: to_sparse(layer, patterns[name], gate) for name, layer in layers.items()})
     guard_loading(model)
+    if layers:
+        forget_origin(model)
     return Report(
         {name: LayerReport.of(patterns[name].shape, block, masks[name], norms[name]) for name in layers}, skipped
     )
@@ -96,6 +102,8 @@ def _install(
             dense.bias.detach().copy_(sparse.bias)
             sparse.bias = dense.bias
     guard_loading(model)
+    if pairs:
+        forget_origin(model)
     found = ((name, *results[name]) for name in layers if name in results)
     return Report(
         {
@@ -113,11 +121,13 @@ def choose_layers(model: nn.Module, include: Names, exclude: Names) -> tuple[dic
     layers = {name: layer for name, layer in selection.layers.items() if not isinstance(layer, SPARSE_CLASSES)}
     check_replaceable(model, layers, "sparsify")
 
-    owners, heads = owners_by_memory(model), output_heads(model)
+    owners, heads, adapters = owners_by_memory(model), output_heads(model), adapter_modules(model)
     obstacles = {name: reason for name, layer in layers.items() if (reason := _obstacle(name, layer, owners))}
     skipped, naming = dict(obstacles), [pattern for pattern in selection.include if pattern.strip("*")]
     for name, layer in layers.items():
-        if layer in heads and not selection.matches(layer, naming):
+        if layer in adapters:
+            skipped[name] = "it belongs to an adapter, which PEFT loads as dense matrices"
+        elif layer in heads and not selection.matches(layer, naming):
             skipped.setdefault(name, "it is an output head; name it in `include` to prune it")
     for name, module in selection.others.items():
         held = f"it is a {type(module).__name__}, which holds {' and '.join(_matrices_in(module))} outside any Linear"

@@ -29,6 +29,22 @@ def dense_classes() -> tuple[type, ...]:
     return (nn.Linear,) if conv1d is None else (nn.Linear, conv1d)
 
 
+def adapter_modules(model: nn.Module) -> set[nn.Module]:
+    """Those that PEFT has added. Its wrappers list the attributes that hold them."""
+    wrappers = [each for each in model.modules() if hasattr(each, "adapter_layer_names")]
+    holders = [getattr(each, name, None) for each in wrappers for name in each.adapter_layer_names]
+    return {module for holder in holders if isinstance(holder, nn.Module) for module in holder.modules()}
+
+
+def forget_origin(model: nn.Module) -> None:
+    """PEFT saves a model's name with its adapters, and would load them onto the dense model that has that name."""
+    for module in model.modules():
+        if "name_or_path" in vars(module):
+            module.name_or_path = ""
+        for config in getattr(module, "peft_config", {}).values():
+            config.base_model_name_or_path = None
+
+
 def matrix_of(dense: nn.Module) -> Tensor:
     """As [out, in]."""
     return dense.weight.detach() if isinstance(dense, nn.Linear) else dense.weight.detach().T

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from bsgemm.torch._dense_layers import dense_classes
+from bsgemm.torch._dense_layers import adapter_modules, dense_classes
 
 _NAMES = ("head", "classifier", "score", "logits", "qa_outputs")
 
@@ -12,12 +12,14 @@ def _features(layer: nn.Module) -> tuple[int, int]:
 
 
 def _layers_of(module: nn.Module) -> list[nn.Module]:
-    return [each for each in module.modules() if isinstance(each, dense_classes())]
+    adapters = adapter_modules(module)
+    return [each for each in module.modules() if isinstance(each, dense_classes()) and each not in adapters]
 
 
 def output_heads(model: nn.Module) -> set[nn.Module]:
     """Those that the model names as such, and its last layers unless they return to a width that it works in."""
-    heads = {model.get_output_embeddings()} if hasattr(model, "get_output_embeddings") else set()
+    named = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+    heads = set(_layers_of(named)[-1:] if isinstance(named, nn.Module) else ())
     for path, module in model.named_modules():
         name = path.rpartition(".")[2]
         if name in _NAMES or name.endswith(("_head", "_classifier")):

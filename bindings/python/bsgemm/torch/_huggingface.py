@@ -139,17 +139,19 @@ _save_pretrained = PreTrainedModel.save_pretrained
 
 
 @functools.wraps(_save_pretrained)
-def _save_marked(model: PreTrainedModel, *arguments: Any, **keywords: Any) -> Any:
+def _save_marked(model: PreTrainedModel, save_directory: Any, *arguments: Any, **keywords: Any) -> Any:
     """The marker is set here, as a layer can become sparse or dense without the model's knowing."""
     names = [name for name, module in model.named_modules() if isinstance(module, (*SPARSE_CLASSES, StoredLayer))]
     if not names or getattr(model, "_hf_peft_config_loaded", False):  # The latter saves only its adapter.
-        return _save_pretrained(model, *arguments, **keywords)
+        return _save_pretrained(model, save_directory, *arguments, **keywords)
     if getattr(model.config, "quantization_config", None) is not None:
         raise ValueError("transformers cannot load a model that is both quantised by another library and sparse")
     if not _survive_renaming(model, names):
         keywords["save_original_format"] = False
     with _marked(model.config):
-        return _save_pretrained(model, *arguments, **keywords)
+        saved = _save_pretrained(model, save_directory, *arguments, **keywords)
+    model.name_or_path = str(save_directory)  # Adapters that are added from here on name it as their base.
+    return saved
 
 
 PreTrainedModel.save_pretrained = _save_marked

@@ -17,6 +17,7 @@ from bsgemm.torch._checkpoint import (
 from bsgemm.torch._dense_layers import (
     SPARSE_CLASSES,
     dense_classes,
+    forget_origin,
     matrix_of,
     obstacle_to_replacing,
     owners_by_memory,
@@ -28,6 +29,7 @@ from bsgemm.torch._dense_layers import (
 from bsgemm.torch._distributed import is_held
 from bsgemm.torch._linear import Linear
 from bsgemm.torch._quantized_linear import QuantizedLinear
+from bsgemm.torch._selection import check_model
 
 
 def load_checkpoint(model: nn.Module, state: Mapping[str, Any], *, assign: bool = False) -> None:
@@ -38,6 +40,9 @@ def load_checkpoint(model: nn.Module, state: Mapping[str, Any], *, assign: bool 
     Raises:
         CheckpointError: If any entry is damaged, missing, unexpected or of another shape. Nothing is then changed.
     """
+    check_model(model)
+    if not isinstance(state, Mapping):
+        raise TypeError(f"state is a {type(state).__name__}; expected a state dict, as from safetensors' load_file()")
     replacements = _sparse_replacements(model, state)
     swap(model, replacements)
     try:
@@ -47,6 +52,8 @@ def load_checkpoint(model: nn.Module, state: Mapping[str, Any], *, assign: bool 
         swap(model, {sparse: dense for dense, sparse in replacements.items()})
     replace(model, replacements)
     guard_loading(model)
+    if replacements:
+        forget_origin(model)
     model.load_state_dict(complete, assign=assign)
 
 

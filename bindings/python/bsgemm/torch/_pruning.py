@@ -12,13 +12,14 @@ from bsgemm.torch._masked_module import change_masks
 from bsgemm.torch._optimizers import Optimizers
 from bsgemm.torch._quantized_linear import QuantizedLinear
 from bsgemm.torch._report import LayerReport, Report
-from bsgemm.torch._selection import Names, Selection, check_fraction, check_rankable, largest, top_blocks
+from bsgemm.torch._selection import Names, Selection, check_fraction, check_model, check_rankable, largest, top_blocks
 
 
 class _Ranking:
     """The chosen layers, with their masks and their blocks' norms on the host."""
 
     def __init__(self, model: nn.Module, include: Names, exclude: Names) -> None:
+        check_model(model)
         kinds = {type(module) for module in model.modules() if isinstance(module, SPARSE_CLASSES)}
         if kinds == {QuantizedLinear}:
             raise ValueError("the model's sparse layers have 8-bit weights and fixed masks; prune before quantize()")

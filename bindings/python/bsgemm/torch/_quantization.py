@@ -15,7 +15,7 @@ from bsgemm.torch._linear import Linear
 from bsgemm.torch._loading import guard_loading
 from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._quantized_linear import QuantizedLinear
-from bsgemm.torch._selection import Names, Selection
+from bsgemm.torch._selection import Names, Selection, check_model
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ def quantize(
             run on Hopper's fp8 tensor cores.
         include, exclude: As in `sparsify`.
     """
+    check_model(model)
     weight_dtype = _torch_type(weights, "weights")
     input_dtype = None if activations is None else _torch_type(activations, "activations")
     if not any(isinstance(module, SPARSE_CLASSES) for module in model.modules()):

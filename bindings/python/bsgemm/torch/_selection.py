@@ -26,6 +26,7 @@ class Selection:
         others: Iterable[nn.Module] = (),
     ) -> None:
         """`others` are modules that a pattern may name, though they are not of the classes."""
+        check_model(model)
         self.include, self.exclude = (
             [names] if isinstance(names, str) else list(names) for names in (include, exclude)
         )
@@ -56,6 +57,11 @@ class Selection:
             for module in modules
             if self.matches(module, self.include) and not self.matches(module, self.exclude)
         }
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module, such as a pipeline's model")
 
 
 def check_fraction(name: str, value: float) -> None:

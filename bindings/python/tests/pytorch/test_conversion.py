@@ -150,6 +150,14 @@ def test_a_refusal_changes_nothing(make, keywords, message):
     assert list(model.modules()) == before
 
 
+def test_a_name_is_no_model_and_a_path_no_state_dict():
+    for call in (sparsify, densify, bsgemm.torch.quantize, lambda model: prune(model, 0.5)):
+        with pytest.raises(TypeError, match=r"model is a str; expected a torch\.nn\.Module"):
+            call("distilgpt2")
+    with pytest.raises(TypeError, match="state is a str; expected a state dict"):
+        bsgemm.torch.load_checkpoint(mlp(), "model.safetensors")
+
+
 def test_heads_are_left_alone_unless_named():
     def classifier():
         return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))

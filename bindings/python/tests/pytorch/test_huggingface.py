@@ -188,6 +188,46 @@ def test_lora(tmp_path, kind, device):
     assert_close(model.merge_and_unload()(x).logits, expected)
 
 
+def with_adapters(base, targets="all-linear"):
+    peft = pytest.importorskip("peft")
+    return peft.get_peft_model(base, peft.LoraConfig(target_modules=targets, init_lora_weights=False)).eval()
+
+
+def base_named_in(folder):
+    return json.loads((folder / "adapter_config.json").read_text())["base_model_name_or_path"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(embedding|tie_word)")
+def test_adapters_and_the_head_under_one_are_left_dense():
+    model = with_adapters(tiny_models.language_model("llama"), ["up_proj", "lm_head"])
+    report = bsgemm.torch.sparsify(model, 8, 0.5, exclude="*.self_attn.*")
+    assert {name.partition(".mlp.")[2] for name in report.layers} == {"gate_proj", "up_proj.base_layer", "down_proj"}
+    assert "an adapter" in report.skipped["base_model.model.lm_head.lora_A.default"]
+
+
+@pytest.mark.parametrize("calibration", [None, [tokens()]])
+def test_an_adapter_names_the_pruned_model_as_its_base(tmp_path, calibration):
+    tiny_models.language_model("llama").save_pretrained(tmp_path / "dense")
+    base, x = load(tmp_path / "dense"), tokens()
+    bsgemm.torch.sparsify(base, 8, 0.5, "*.mlp.*", calibration=calibration, progress=False)
+    base.save_pretrained(tmp_path / "pruned")
+    model = with_adapters(base)
+    model.save_pretrained(tmp_path / "adapter")
+    assert_close(load(tmp_path / "adapter")(x).logits, model(x).logits)
+
+
+@pytest.mark.parametrize("way", ["before", "after", "load_checkpoint"])
+def test_an_adapter_names_no_base_if_the_pruned_model_was_not_saved(tmp_path, way):
+    tiny_models.language_model("llama").save_pretrained(tmp_path / "dense")
+    model = with_adapters(load(tmp_path / "dense")) if way == "after" else load(tmp_path / "dense")
+    if way == "load_checkpoint":
+        bsgemm.torch.load_checkpoint(model, pruned("llama").state_dict())
+    else:
+        bsgemm.torch.sparsify(model, 8, 0.5, "*.mlp.*")
+    (model if way == "after" else with_adapters(model)).save_pretrained(tmp_path / "adapter")
+    assert not base_named_in(tmp_path / "adapter")
+
+
 def test_trainer_takes_a_loaded_model(tmp_path):
     pytest.importorskip("accelerate")
     pruned("llama").save_pretrained(tmp_path)
