@@ -32,6 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("--tokens and --block must be positive, and --length at least 2")
     if arguments.quantize_activations and not arguments.quantize:
         raise ValueError("--quantize-activations is set; expected --quantize too")
+    if arguments.model.startswith((".", "/")) and not Path(arguments.model).is_dir():  # No name on the Hub starts so.
+        raise ValueError(f"{arguments.model} is no folder; expected one that save_pretrained wrote, or a model's name")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ValueError(f"{out} exists; expected a new or empty folder")
     try:

@@ -17,7 +17,7 @@ from bsgemm._display import table
 from bsgemm.torch import _language_model as language
 from bsgemm.torch._calibration import mlp_layers
 from bsgemm.torch._conversion import sparsify
-from bsgemm.torch._dense_layers import SPARSE_CLASSES
+from bsgemm.torch._dense_layers import SPARSE_CLASSES, adapter_modules
 from bsgemm.torch._pattern import checked_block
 from bsgemm.torch._quantization import quantize
 
@@ -38,6 +38,9 @@ def prune_to_folder(arguments: argparse.Namespace, text: str | None) -> None:
         before = _figures(model, held_out)
         batches, scope = language.batches_of(calibration), arguments.scope
         report = sparsify(model, arguments.block, arguments.density, include, scope=scope, calibration=batches)
+        if not report.layers:
+            name, reason = next(iter(report.skipped.items()))
+            raise ValueError(f"--include names no layer that can be pruned; {name} was left alone, as {reason}")
         rounding = quantize(model, arguments.quantize, arguments.quantize_activations) if arguments.quantize else None
         after = _figures(model, held_out)
         for each in (model, tokenizer):
@@ -63,6 +66,8 @@ def _load(arguments: argparse.Namespace) -> tuple[nn.Module, Any]:
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=arguments.dtype).to(device)
     if any(isinstance(module, SPARSE_CLASSES) for module in model.modules()):
         raise ValueError(f"{arguments.model} is already pruned; start from the dense model")
+    if adapter_modules(model):  # transformers would save only the adapter.
+        raise ValueError(f"{arguments.model} is a PEFT adapter; merge it into its model, save that, and prune it")
     return model, AutoTokenizer.from_pretrained(arguments.model)
 
 

@@ -61,6 +61,23 @@ def test_a_byte_order_mark_and_an_empty_folder(command, tmp_path):
     assert len(bsgemm.Checkpoint("utf-8")) == len(bsgemm.Checkpoint("utf-8-sig")) == 7
 
 
+def test_an_adapter_is_refused(command, tmp_path):
+    peft = pytest.importorskip("peft")
+    base = tiny_models.transformers.AutoModelForCausalLM.from_pretrained("model")
+    for each in (peft.get_peft_model(base, peft.LoraConfig(target_modules=["up_proj"])), tiny_models.tokenizer()):
+        each.save_pretrained("adapter")
+    with pytest.raises(SystemExit, match="is a PEFT adapter; merge it"):
+        command("prune adapter out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_with_nothing_pruned_is_not_saved(command, tmp_path):
+    tiny_models.language_model("mixtral").save_pretrained("model")
+    with pytest.warns(match="left these layers alone"), pytest.raises(SystemExit, match="no layer that can be pruned"):
+        command("prune model out --include *.experts --tokens 64 --length 8")
+    assert not (tmp_path / "out").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -72,7 +89,8 @@ def test_a_byte_order_mark_and_an_empty_folder(command, tmp_path):
         ("model out --text model/generation_config.json", "too short"),
         ("model out --include nothing --length 8", "no dense layer matches"),
         ("model out --device tpu", "tpu"),
-        ("./missing/model/folder out", "missing"),
+        ("./missing out", "missing is no folder"),
+        ("./model/model.safetensors out", "safetensors is no folder"),
     ],
 )
 def test_a_refusal_writes_nothing(command, tmp_path, arguments, cause):
