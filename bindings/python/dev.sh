@@ -89,7 +89,7 @@ test_python_installs() (
 check_built_wheel() {
   clean_pip wheel --no-deps --wheel-dir "$clean" .
   check_wheel "$clean"
-  clean_pip install --no-compile torch transformers # The newest, where test_torch has fixed versions.
+  clean_pip install --no-compile torch transformers accelerate # The newest, where test_torch has fixed versions.
   run_pytest
 }
 

@@ -57,13 +57,25 @@ class Replicated(BlockSparseTensor):
     sink: _Sink
     is_leaf = True
 
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], settings: tuple[Any, ...], size: Any, stride: Any) -> Tensor:
+        """The compiler checks each input's class against that of its stand-in, which has no sink."""
+        stand_in = BlockSparseTensor.__tensor_unflatten__(inner, settings, size, stride)
+        stand_in.__class__ = Replicated
+        return stand_in
+
     @property
     def grad(self) -> Tensor | None:
+        if not hasattr(self, "sink"):
+            return super().grad
         pattern, values = self.sink.update(), self.sink.leaf.grad
         return None if values is None else wrap(Blocks(values.detach(), pattern, self.blocks.is_gate, Role.STATE))
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
+        if not hasattr(self, "sink"):
+            Tensor.grad.__set__(self, gradient)
+            return
         self.sink.update()
         self.sink.leaf.grad = None if gradient is None else self.follow(gradient.detach()).values()
 
@@ -88,7 +100,9 @@ class Replicated(BlockSparseTensor):
         self.requires_grad_(wanted)
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
-        if requires_grad and not self.requires_grad:
+        if not hasattr(self, "sink"):
+            Tensor.requires_grad_(self, requires_grad)
+        elif requires_grad and not self.requires_grad:
             self.connect()
         elif not requires_grad:
             self.detach_()

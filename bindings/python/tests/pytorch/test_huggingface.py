@@ -34,6 +34,7 @@ def sparse_names(model):
 @pytest.mark.parametrize("gate", [False, True])
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_shards_load_with_the_same_logits(tmp_path, kind, gate, storage, device):
+    pytest.importorskip("accelerate")
     model, x = pruned(kind, gate=gate, storage=storage).to(device), tokens().to(device)
     bsgemm.torch.regrow(model, 0.3)
     model.generation_config.update(do_sample=True, top_k=7)
@@ -89,7 +90,8 @@ def test_layers_that_are_saved_under_other_names(tmp_path):
     bsgemm.torch.sparsify(model, 16, 0.5)
     model.save_pretrained(tmp_path)
     assert_close(type(model).from_pretrained(tmp_path)(x).logits, model(x).logits)
-    with pytest.raises(bsgemm.torch.CheckpointError, match=r"'classifier.weight' has shape \[5, 32\]"):
+    refusals = r"'classifier.weight' has shape \[5, 32\]|ignore_mismatched_sizes"  # Ours, or a later transformers' own.
+    with pytest.raises((bsgemm.torch.CheckpointError, RuntimeError), match=refusals):
         type(model).from_pretrained(tmp_path, num_labels=3)
 
 

@@ -27,6 +27,7 @@ def descriptions(model):
 
 @pytest.mark.parametrize(("kind", "types"), [("gpt2", ["int8"]), ("llama", [E4M3, E4M3])])
 def test_shards_load_with_the_same_logits(tmp_path, kind, types, device):
+    pytest.importorskip("accelerate")
     model, x = quantized(tiny_models.language_model(kind).to(device), *types), tokens().to(device)
     for _ in range(2):  # What was loaded can be saved again.
         model.save_pretrained(tmp_path, max_shard_size="10kB")

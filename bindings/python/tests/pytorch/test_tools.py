@@ -133,6 +133,7 @@ def test_what_loggers_read(device, storage):
         check_against_twin(layer)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 def test_the_jits_tracer(storage):
     model, x = nn.Sequential(square_layer(storage=storage, activation="relu")), torch.randn(5, 64)
     assert_same(torch.jit.trace(model, x)(x), model(x))
