@@ -71,6 +71,7 @@ inline std::vector<KernelRow> kernel_table() {
       {"sddmm:32", weights, of_32},
       {"sddmm:32-narrow", weights, of_32},
       {"sddmm:64", weights, tiled},
+      {"sddmm:64-large", weights, tiled},
   };
 }
 

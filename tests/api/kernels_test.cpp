@@ -277,6 +277,45 @@ GPU_TEST("the SDDMM kernel's pairs go round their ring", "[kernels][sample]") {
   expect_correct(device, cases);
 }
 
+GPU_TEST("the SDDMM kernel adds up a split sum in a cluster", "[kernels][split]") {
+  for (const KernelRow& row : rows_for(device, kernel_table())) {
+    if (!row.hint.starts_with("sddmm")) continue;
+    ProductCases cases;
+    Forced forced(row, kBackwardWeights, cases);
+    for (size_t choice = 0; choice < 6; choice++) {
+      const Sides block = row.blocks[choice % row.blocks.size()];
+      ProductCase& test = forced.add(block, 1500, 200 + 150 * static_cast<int64_t>(choice), 500, choice > 3);
+      test.pattern.mask = Mask::kRandom;
+      test.pattern.density = 0.6;
+      set_orders(test, choice);
+      if (choice == 1) test.batch = test.weight_batch = {2};
+      if (choice > 2) randomize_options(test, forced.random());
+    }
+    expect_correct(device, cases);
+    INFO(row.hint);
+    CHECK(std::ranges::any_of(cases, [&](const ProductCase& test) {
+      ProductTrial trial(device, test);
+      trial.prepare();
+      return trial.info().splits > 1 && trial.info().workspace_bytes == 0;
+    }));
+  }
+}
+
+GPU_TEST("the SDDMM kernels write blocks with sides that are multiples of 8 themselves", "[kernels][sample]") {
+  ProductCases cases;
+  for (const Sides block : {Sides{8, 8}, {8, 32}, {24, 40}}) {
+    for (const auto& [m, density] : {std::pair{50, 0.6}, {50, 0.05}, {5000, 0.02}}) {
+      cases.push_back({.product = kBackwardWeights,
+                       .dtype = block.rows == block.cols ? BSGEMM_BF16 : BSGEMM_F16,
+                       .pattern = {360, 480, block, density},
+                       .m = m,
+                       .needs_no_copy = true});
+      if (density == 0.05) cases.back().batch = cases.back().weight_batch = {2};
+    }
+  }
+  expect_correct(device, cases);
+}
+
 // Wide results end in a burst of stores, behind which a CTA's last signal to its peer can lag.
 GPU_TEST("neither CTA of a pair exits too soon", "[kernels][split]") {
   ProductCase test{.product = kBackwardWeights, .dtype = BSGEMM_BF16, .pattern = {1024, 1024, {64, 64}, 0.6}, .m = 512};

@@ -31,13 +31,12 @@ double sddmm_clocks(const Layer& layer, std::string_view variant, int splits, co
   const TileGrid grid = cover_with_tiles(cut_into_subblocks(layer.pattern, Axis::kColumns, Padding::kKept), shape.tile);
   const int64_t features = layer.pattern.geometry().rows + layer.pattern.geometry().cols;
   std::vector<SddmmCost> cuts;
-  for (const GroupCount count : group_counts(grid, shape, gpu.multiprocessors)) {
+  for (const GroupCount count : group_counts(grid, shape, as_timed)) {
     cuts.push_back(GroupCut(grid, shape, count, as_timed).cost());
   }
-  const auto clocks = [&](const SddmmCost& cut) {
-    return cut.best_split(layer.batch_hint, 1, features, as_timed).clocks;
-  };
-  return std::ranges::min_element(cuts, {}, clocks)->clocks(layer.batch_hint, 1, splits, gpu);
+  const auto best = [&](const SddmmCost& cut) { return cut.best_split(layer.batch_hint, 1, features, as_timed); };
+  const SddmmCost& timed = *std::ranges::min_element(cuts, {}, [&](const SddmmCost& cut) { return best(cut).clocks; });
+  return timed.clocks(layer.batch_hint, 1, {splits, best(timed).split.in_cluster}, gpu);
 }
 
 double dense_clocks(int64_t m, int64_t k, int64_t n, const std::string& variant, int splits, const GpuSpec& gpu) {

@@ -19,7 +19,7 @@ DENSITIES = (0.5, 0.15, 0.05)
 # A hint that names no variant is passed over.
 HINTS = {
     "forward": [f"spmm:{rows}x{cols}" for rows in (128, 256, 512) for cols in (64, 128, 192, 256, 384, 512)],
-    "backward_weights": [f"sddmm:{side}{width}" for side in (16, 32, 64) for width in ("", "-narrow")],
+    "backward_weights": [f"sddmm:{side}{width}" for side in (16, 32, 64) for width in ("", "-narrow", "-large")],
     "gemm": [f"gemm:{rows}x{cols}" for rows in (64, 128, 256) for cols in (64, 128, 256)],
 }
 

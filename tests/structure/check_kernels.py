@@ -15,6 +15,7 @@ ALLOWED = {
     "sm90.*spmm_kernelILi16E": 8,
     "sm80.*spmm_kernel": 288,
     "sm80.*sddmm_kernel": 128,
+    "sm90.*sddmm_kernelILi64ELi2E": 16,  # none of it in a main loop
     "sm80.*attention_kernel": 16,
     "grouped_mma": 192,
 }

@@ -1,8 +1,10 @@
 // Reads the SDDMM kernels' tables as the kernels do, and checks that they cover every block exactly once.
 #include <algorithm>
+#include <random>
 
 #include "catch.h"
 #include "cuda/kernels/sddmm/schedule/tile_groups.h"
+#include "cuda/kernels/sddmm/schedule/tile_order.h"
 #include "schedule_patterns.h"
 #include "simulated_gpus.h"
 
@@ -65,6 +67,7 @@ TEST_CASE("groups cover every subblock of every block once", "[schedule]") {
     for (const SddmmShape shape : {SddmmShape{subblocks.side, 64},
                                    {subblocks.side, std::max(subblocks.side, 32)},
                                    {64, 64},
+                                   {.large = true},
                                    {subblocks.side, 64, subblocks.side < 64}}) {  // sm_80 has no tile of 64.
       const TileGrid grid = cover_with_tiles(subblocks, shape.tile);
       for (const GroupCount count : {GroupCount{1, 1}, {33, 1}, {gpu.multiprocessors, 2}}) {
@@ -89,7 +92,7 @@ TEST_CASE("every count of groups can hold the tiles, in whole clusters, on any G
     const SubblockGrid subblocks = cut_into_subblocks(pattern, Axis::kColumns, Padding::kKept);
     const TileGrid grid = cover_with_tiles(subblocks, 64);
     for (const int multiprocessors : {1, 2, 7, 16, 114, 132}) {
-      for (const GroupCount count : group_counts(grid, {}, multiprocessors)) {
+      for (const GroupCount count : group_counts(grid, {}, {.multiprocessors = multiprocessors})) {
         CAPTURE(seed, multiprocessors, count.groups, count.ctas);
         CHECK(count.ctas <= multiprocessors);
         CHECK(count.groups % count.ctas == 0);
@@ -99,8 +102,8 @@ TEST_CASE("every count of groups can hold the tiles, in whole clusters, on any G
   }
 }
 
-TEST_CASE("partial sums take less memory than the operands", "[schedule]") {
-  int split = 0;
+TEST_CASE("partial sums take less workspace than the operands", "[schedule]") {
+  int in_clusters = 0, in_workspace = 0;
   for (unsigned seed = 0; seed < 150; seed++) {
     const Pattern pattern = schedule_test::random_pattern(seed);
     if (pattern.blocks() == 0) continue;
@@ -110,14 +113,46 @@ TEST_CASE("partial sums take less memory than the operands", "[schedule]") {
     const int64_t features = pattern.geometry().rows + pattern.geometry().cols;
     for (const int64_t rows : {1, 100, 1000, 100000}) {
       CAPTURE(seed, rows);
-      const int parts = cost.best_split(rows, 1, features, simulated::gpu_for(seed)).parts;
+      const auto [parts, in_cluster] = cost.best_split(rows, 1, features, simulated::gpu_for(seed)).split;
       if (parts == 1) continue;
-      split++;
-      CHECK(parts * cost.partial_bytes() <= 2 * rows * features);
+      (in_cluster ? in_clusters : in_workspace)++;
+      CHECK((in_cluster ? parts == 2 : parts * cost.partial_bytes() <= 2 * rows * features));
       CHECK(parts <= rows / cost.step_rows(kSddmmStages));
     }
   }
-  CHECK(split > 0);
+  CHECK(in_clusters > 0);
+  CHECK(in_workspace > 0);
+}
+
+TEST_CASE("a group's tiles share x in as many twos as its rows and owners allow", "[schedule]") {
+  std::mt19937 random(1);
+  for (int round = 0; round < 300; round++) {
+    const SddmmShape shape = kSddmmVariants.at(round % kSddmmVariants.size()).shape;
+    const int side = shape.most_chunks() * shape.chunk / shape.tile / 2, spacing = 1 + round % 11;
+    std::vector<StagePosition> tiles;
+    int in_rows = 0;
+    for (int x = 0; x < side; x++) {
+      const size_t before = tiles.size();
+      for (int dy = side; dy < 2 * side && std::ssize(tiles) < shape.most_tiles(); dy++) {
+        if (random() % spacing == 0) tiles.push_back({static_cast<uint8_t>(x), static_cast<uint8_t>(dy)});
+      }
+      in_rows += static_cast<int>(tiles.size() - before) / 2;
+    }
+    TileOrder order = order_in_group(tiles, shape);
+    int shared = 0, in_owners = 0;
+    for (int owner = 0; owner < shape.owners(); owner++) {
+      const GroupHead own = GroupHead{0, static_cast<int32_t>(tiles.size())}.share(owner, shape.owners());
+      in_owners += own.tiles / 2;
+      for (int place = own.first_tile; place + 1 < own.first_tile + own.tiles; place += 2) {
+        shared += static_cast<int>(tiles.at(order[place]).x == tiles.at(order[place + 1]).x);
+      }
+    }
+    CAPTURE(round);
+    CHECK(shared == std::min(in_rows, in_owners));
+    const std::span used = std::span(order).first(tiles.size());
+    std::ranges::sort(used);
+    for (size_t place = 0; place < used.size(); place++) CHECK(used[place] == place);
+  }
 }
 
 }  // namespace

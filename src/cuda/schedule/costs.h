@@ -31,27 +31,39 @@ struct SpmmCosts {
 };
 
 struct SddmmCosts {
-  double start_clocks = 7400;             ///< A call,
-  double cta_start_clocks = 24;           ///< and each CTA: an idle multiprocessor starts on the next grid early.
-  double item_clocks = 1000;              ///< Filling the pipeline,
-  double write_clocks = 0.088;            ///< and writing each element of the result.
-  double small_tile_clocks = 61;          ///< A warp's wait for its operands, for each 16 rows of small tiles.
-  double issue_clocks = 323;              ///< A step's fixed cost to the producer warps,
-  double chunk_issue_clocks = 8.5;        ///< and each chunk's.
-  double adding_clocks = 1800;            ///< The launch that adds the parts,
-  double adding_round_clocks = 930;       ///< each of its rounds of loads,
-  double partial_bytes_per_clock = 1320;  ///< and the writing and reading of the parts.
-  double tile16_clocks = 6;               ///< 16 rows of one tile: bound by shared memory,
+  double start_clocks = 5100;             ///< A call,
+  double cta_start_clocks = 20.6;         ///< and each CTA: an idle multiprocessor starts on the next grid early.
+  double item_clocks = 903;               ///< Filling the pipeline,
+  double write_clocks = 0.0824;           ///< and writing each element of the result.
+  double small_tile_clocks = 65.4;        ///< A warp's wait for its operands, for each 16 rows of small tiles.
+  double issue_clocks = 322;              ///< A step's fixed cost to the producer warps,
+  double chunk_issue_clocks = 11.6;       ///< and each chunk's.
+  double adding_clocks = 2110;            ///< The launch that adds the parts,
+  double adding_round_clocks = 921;       ///< each of its rounds of loads,
+  double partial_bytes_per_clock = 1250;  ///< and the writing and reading of the parts.
+  double cluster_sum_clocks = 2030;       ///< Adding two in a cluster instead,
+  double sent_element_clocks = 0.327;     ///< and each element that a CTA sends.
+  double tile16_clocks = 6;               ///< 16 rows of one tile on sm_80: bound by shared memory,
   double tile32_clocks = 13;              ///< or by the tensor cores.
-  double tile64_clocks = 31;
-  double merged_bytes_per_clock = 15500;  ///< These five: see l2_clocks().
-  double half_drift_rows = 2800;
-  double drift = 2.05;
-  double pair_drift = 1.74;
-  double half_line_slowdown = 1.7;
-  double half_lag_bytes = 300e6;  ///< These three: see memory_clocks().
-  double lag_share = 0.144;
-  double half_line_waste = 1.07;
+  double paired16_clocks = 3.89;          ///< The same on Hopper, where tiles share x in twos,
+  double paired32_clocks = 10.7;
+  double unshared_chunk_clocks = 10.2;  ///< but tiles of 16 share less the more chunks they have.
+  double tile64_clocks = 31.2;
+  double large_tile_clocks = 32.1;        ///< One of a large group,
+  double large_item_clocks = 2110;        ///< and what such a group adds to item_clocks.
+  double pair_start_clocks = 186;         ///< Starting and ending as a pair,
+  double pair_slowdown = 1.02;            ///< and waiting for each other.
+  double intake_share = 1.08;             ///< Of GpuSpec::multiprocessor_bytes_per_clock, which the ring sustains.
+  double cluster_traffic = 1.49;          ///< What splitting in a cluster does to L2's merging.
+  double merged_bytes_per_clock = 15700;  ///< These five: see l2_clocks().
+  double half_drift_rows = 2120;
+  double drift = 2.09;
+  double pair_drift = 1.66;
+  double half_line_slowdown = 1.68;
+  double unread_share = 0.693;    ///< What memory saves of the half lines that are not read.
+  double half_lag_bytes = 324e6;  ///< These three: see memory_clocks().
+  double lag_share = 0.131;
+  double half_line_waste = 1.03;
 };
 
 struct GemmCosts {

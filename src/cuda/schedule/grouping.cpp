@@ -5,13 +5,7 @@
 #include <utility>
 
 #include "core/portable.h"
-
-// Schedules are built only for GPUs, and every x86 host of one has this instruction.
-#ifdef __x86_64__
-#define BSGEMM_COUNTS_BITS __attribute__((target("popcnt")))
-#else
-#define BSGEMM_COUNTS_BITS
-#endif
+#include "cuda/schedule/popcount.h"
 
 namespace bsgemm::schedule {
 namespace {

@@ -51,6 +51,39 @@ class SddmmEpilogue {
         beta_(read_beta<float>(target.epilogue)) {}
 
   __device__ void write(const FragmentPlace& place, FloatFragment& values) const {
+    if (target_.covered_blocks != nullptr) {
+      store_quarters(quarter_corner(place), values);
+    } else {
+      write_own(place, values);
+    }
+  }
+
+  /// A warp's first `count` fragments. Lane j has the place of fragment j, or else that of the last.
+  __device__ void write_all(const FragmentPlace& places, int count, const Accumulators& acc) const {
+    if (target_.covered_blocks != nullptr) [[unlikely]] {
+      const int64_t corners = quarter_corner(places.of_lane(lane_index() / 4));
+#pragma unroll
+      for (int j = 0; j < kWarpFragments; j++) {
+        if (j < count) store_quarters(shuffle(corners, 4 * j + lane_index() % 4), &acc[8 * j]);
+      }
+      return;
+    }
+    const bool is_whole = target_.rows - places.row >= kFragmentSide && target_.cols - places.col >= kFragmentSide;
+    if (target_.store == FragmentStore::kHalfRows && target_.gate.data == nullptr && alpha_ == 1 &&
+        ballot(places.block >= 0 && !is_whole) == 0) {
+      switch_half_type(target_.out.dtype, [&](auto half) { only_round<decltype(half)>(places, count, acc); });
+      return;
+    }
+#pragma unroll 1
+    for (int j = 0; j < count; j++) {
+      FloatFragment values;
+      pick<0, kWarpFragments>(acc, j, values);
+      write_own(places.of_lane(j), values);
+    }
+  }
+
+ private:
+  __device__ void write_own(const FragmentPlace& place, FloatFragment& values) const {
     if (place.block < 0) return;
     const auto gate = load_gate<float>(target_.gate, place.block);
     const int rows = target_.rows - place.row;
@@ -78,26 +111,32 @@ class SddmmEpilogue {
     }
   }
 
-  /// A warp's first `count` fragments. Lane j has the place of fragment j, or else that of the last.
-  __device__ void write_all(const FragmentPlace& places, int count, const Accumulators& acc) const {
-    const bool is_whole = target_.rows - places.row >= kFragmentSide && target_.cols - places.col >= kFragmentSide;
-    if (target_.store == FragmentStore::kHalfRows && target_.gate.data == nullptr && alpha_ == 1 &&
-        ballot(places.block >= 0 && !is_whole) == 0) {
-      switch_half_type(target_.out.dtype, [&](auto half) { only_round<decltype(half)>(places, count, acc); });
-      return;
-    }
-#pragma unroll 1
-    for (int j = 0; j < count; j++) {
-      FloatFragment values;
-      pick<0, kWarpFragments>(acc, j, values);
-      write(places.of_lane(j), values);
-    }
-  }
-
- private:
   [[nodiscard]] __device__ Place corner_of(const FragmentPlace& place) const {
     if (!target_.packed) return {0, place.row, place.col};
     return {place.block, target_.block_rows.remainder(place.row), target_.block_cols.remainder(place.col)};
+  }
+
+  /// Among a covered layer's blocks, the offset of the fragment's quarter numbered lane % 4, or -1 if it is absent.
+  [[nodiscard]] __device__ int64_t quarter_corner(const FragmentPlace& place) const {
+    if (place.block < 0) return -1;
+    const int row = place.row + lane_index() % 2 * 8, col = place.col + lane_index() / 2 % 2 * 8;
+    const int shift = target_.cover_shift - 3, last = (1 << shift) - 1;
+    const int32_t block = __ldg(target_.covered_blocks + (int64_t{place.block} << 2 * shift) +
+                                ((row / 8 & last) << shift) + (col / 8 & last));
+    return block < 0 ? -1 : offset_in(target_.out, entry_, corner_of({block, row, col}));
+  }
+
+  /// Each lane writes a row of the quarter whose corner it has.
+  __device__ void store_quarters(int64_t corner, const float* values) const {
+    HalfFragment words;
+    switch_half_type(target_.out.dtype, [&](auto half) { round_fragment<decltype(half)>(values, words); });
+#pragma unroll
+    for (int distance = 1; distance <= 2; distance *= 2) {
+      shuffle_swap(distance, words[0], words[distance]);
+      shuffle_swap(distance, words[3 - distance], words[3]);
+    }
+    if (corner < 0) return;
+    store_global(static_cast<uint16_t*>(target_.out.data) + corner + lane_index() / 4 * target_.out.row_stride, words);
   }
 
   /// The usual case, unrolled, and with the addresses worked out side by side: nothing overlaps this epilogue.

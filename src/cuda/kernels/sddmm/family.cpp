@@ -38,7 +38,10 @@ SddmmFamily::SddmmFamily(std::string_view name, std::span<const SddmmVariant> va
       variants_(variants),
       geometry_(preparation.layer.pattern.geometry()),
       gpu_(preparation.gpu),
-      side_(std::min(schedule::subblock_side(geometry_), variants.back().shape.tile)) {
+      side_(std::min(schedule::subblock_side(geometry_), variants.back().shape.tile)),
+      absent_elements_(static_cast<double>(geometry_.grid_rows() * int64_t{geometry_.grid_cols()} -
+                                           preparation.layer.pattern.blocks()) *
+                       geometry_.block_rows * geometry_.block_cols) {
   prepare_sddmm_reduce();
   preparation.later.emplace_back(
       [this, &layer = preparation.layer, &tables = preparation.tables] { build_schedules(layer, tables); });
@@ -54,64 +57,80 @@ std::optional<Choice> SddmmFamily::choose(const Product& product) const {
   for (size_t i = 0; i < schedules_.size(); i++) {
     const SddmmCost& cost = schedules_[i].cost;
     if (entries >= kMostItems / cost.groups) continue;
-    const auto [splits, clocks] = cost.best_split(rows, entries, geometry_.rows + geometry_.cols, gpu_);
+    const auto [split, clocks] = best_split(cost, rows, entries, product.storage);
     if (clocks >= best) continue;
     best = clocks;
     choice = {{.family = name_,
                .variant = schedules_[i].variant,
-               .workspace_bytes = static_cast<size_t>(splits > 1 ? entries * splits * cost.partial_bytes() : 0),
+               .workspace_bytes =
+                   static_cast<size_t>(split.takes_second_kernel() ? entries * split.parts * cost.partial_bytes() : 0),
                .tile_rows = cost.shape.tile,
                .tile_cols = cost.shape.tile,
                .stages = pipeline(cost, product).stages,
-               .splits = splits,
-               .launches = splits > 1 ? 2 : 1,
+               .splits = split.parts,
+               .launches = split.takes_second_kernel() ? 2 : 1,
                .tensor_cores = true},
               static_cast<int32_t>(i)};
   }
   return choice;
 }
 
-void SddmmFamily::launch(const Product& product, const Choice& choice, const Launch& launch) const {
+void SddmmFamily::launch_covered(const Product& product, const Choice& choice, const Launch& launch,
+                                 const CoveredBlocks& blocks) const {
   const Schedule& chosen = schedules_[choice.candidate];
   const SddmmCost& cost = chosen.cost;
   const auto [rows, stages] = pipeline(cost, product);
   const auto splits = static_cast<uint32_t>(choice.info.splits);
+  const bool second_kernel_adds = choice.info.launches > 1;
   const auto entries = static_cast<int32_t>(product.batch.kept_entries());
   const auto steps_per_entry = static_cast<uint32_t>(ceil_div(product.rows, rows));
   const auto steps = static_cast<uint32_t>(steps_per_entry * product.batch.summed_entries());
-  const SddmmWork work{.heads = launch.table<schedule::GroupHead>(chosen.heads),
-                       .chunks = launch.table<schedule::SddmmChunk>(chosen.chunks),
-                       .groups = FastDivmod(cost.groups),
-                       .items = cost.groups * splits * entries,
-                       .ctas = cost.ctas,
-                       .chunk_entries = cost.most_chunks,
-                       .chunk_width = cost.shape.chunk,
-                       .step_rows = rows,
-                       .stages = static_cast<uint32_t>(stages),
-                       .stage_bytes = static_cast<uint32_t>(cost.stage_bytes(rows) * size_of(product.a.dtype) / 2),
-                       .steps_per_entry = FastDivmod(steps_per_entry),
-                       .steps = {steps, splits},
-                       .bfloat = product.a.dtype == DType::kBF16,
-                       .target = {.tiles = launch.table<schedule::SddmmTile>(chosen.tiles),
-                                  .blocks = launch.table<int32_t>(chosen.blocks),
-                                  .tile_count = static_cast<int32_t>(cost.tiles),
-                                  .tile_shift = std::countr_zero(static_cast<unsigned>(cost.shape.tile)),
-                                  .subblock_shift = std::countr_zero(static_cast<unsigned>(side_)),
-                                  .rows = static_cast<int32_t>(geometry_.rows),
-                                  .cols = static_cast<int32_t>(geometry_.cols),
-                                  .block_rows = FastDivmod(geometry_.block_rows),
-                                  .block_cols = FastDivmod(geometry_.block_cols),
-                                  .packed = product.storage == Storage::kPacked,
-                                  .store = pick_store(product.out, product.epilogue.addend),
-                                  .store_width = has_aligned_rows(product.out, 16) ? side_ / 16 : 1,
-                                  .out = product.out,
-                                  .gate = product.gate,
-                                  .epilogue = product.epilogue,
-                                  .partials = splits > 1 ? reinterpret_cast<PartialSums*>(launch.workspace) : nullptr,
-                                  .entries = entries,
-                                  .splits = FastDivmod(splits)}};
-  launch_items(product, work, launch.stream);
-  if (splits > 1) launch_sddmm_reduce(work.target, launch.stream);
+  const SddmmWork work{
+      .heads = launch.table<schedule::GroupHead>(chosen.heads),
+      .chunks = launch.table<schedule::SddmmChunk>(chosen.chunks),
+      .groups = FastDivmod(cost.groups),
+      .items = cost.groups * splits * entries,
+      .ctas = cost.ctas,
+      .cluster_adds = splits > 1 && !second_kernel_adds,
+      .chunk_entries = cost.most_chunks,
+      .chunk_width = cost.shape.chunk,
+      .step_rows = rows,
+      .stages = static_cast<uint32_t>(stages),
+      .stage_bytes = static_cast<uint32_t>(cost.stage_bytes(rows) * size_of(product.a.dtype) / 2),
+      .steps_per_entry = FastDivmod(steps_per_entry),
+      .steps = {steps, splits},
+      .bfloat = product.a.dtype == DType::kBF16,
+      .target = {.tiles = launch.table<schedule::SddmmTile>(chosen.tiles),
+                 .blocks = launch.table<int32_t>(chosen.blocks),
+                 .covered_blocks = blocks.table,
+                 .cover_shift = std::countr_zero(static_cast<unsigned>(geometry_.block_rows)),
+                 .tile_count = static_cast<int32_t>(cost.tiles),
+                 .tile_shift = std::countr_zero(static_cast<unsigned>(cost.shape.tile)),
+                 .subblock_shift = std::countr_zero(static_cast<unsigned>(side_)),
+                 .rows = static_cast<int32_t>(geometry_.rows),
+                 .cols = static_cast<int32_t>(geometry_.cols),
+                 .block_rows = FastDivmod(blocks.block_rows),
+                 .block_cols = FastDivmod(blocks.block_cols),
+                 .packed = product.storage == Storage::kPacked,
+                 .store = pick_store(product.out, product.epilogue.addend),
+                 .store_width = has_aligned_rows(product.out, 16) ? side_ / 16 : 1,
+                 .out = product.out,
+                 .gate = product.gate,
+                 .epilogue = product.epilogue,
+                 .partials = second_kernel_adds ? reinterpret_cast<PartialSums*>(launch.workspace) : nullptr,
+                 .entries = entries,
+                 .splits = FastDivmod(splits)}};
+  launch_items(product, cost, work, launch.stream);
+  if (second_kernel_adds) launch_sddmm_reduce(work.target, launch.stream);
+}
+
+SddmmCost::Best SddmmFamily::best_split(const SddmmCost& cost, int64_t rows, int64_t entries, Storage storage) const {
+  SddmmCost::Best best = cost.best_split(rows, entries, geometry_.rows + geometry_.cols, gpu_);
+  // Large groups leave no registers for the kernel that zeroes the absent blocks, which then has to wait.
+  if (cost.shape.large && storage == Storage::kDense) {
+    best.clocks += 2 * static_cast<double>(entries) * absent_elements_ / gpu_.memory_bytes_per_clock;
+  }
+  return best;
 }
 
 bool SddmmFamily::reads_by_column(const Product& product) const {
@@ -130,12 +149,16 @@ void SddmmFamily::build_schedules(const Layer& layer, TableBuilder& tables) {
     if (grids.empty() || grids.back().tiles.side != variant.shape.tile) {
       grids.push_back(cover_with_tiles(subblocks, variant.shape.tile));
     }
-    for (const schedule::GroupCount count : group_counts(grids.back(), variant.shape, gpu_.multiprocessors)) {
+    for (const schedule::GroupCount count : group_counts(grids.back(), variant.shape, gpu_)) {
+      // A large group that would hold no more than a usual one gains nothing.
+      const bool is_large =
+          std::ssize(grids.back().tiles.lines.entries) > int64_t{count.groups} * schedule::SddmmShape{}.most_tiles();
+      if (variant.shape.large && !is_large && variants.size() > 1) continue;
       cuts.emplace_back(variant.name, schedule::GroupCut(grids.back(), variant.shape, count, gpu_));
     }
   }
   const auto clocks = [&](size_t i, int64_t rows) {
-    return cuts[i].second.cost().best_split(rows, 1, geometry_.rows + geometry_.cols, gpu_).clocks;
+    return best_split(cuts[i].second.cost(), rows, 1, layer.storage).clocks;
   };
   const std::vector<size_t> kept = schedule::shortlist(cuts.size(), layer.batch_hint, layer.pattern.blocks(), clocks);
   schedules_.resize(kept.size());

@@ -38,17 +38,22 @@ struct OwnTiles {
   static constexpr int kWarps = kSide == 64 ? 4 : 1;
   static constexpr int kFragments = kSide * kSide / (kFragmentSide * kFragmentSide);
   static constexpr int kOwnFragments = kFragments / kWarps;
+  static constexpr int kPartTiles = kWarpFragments / kOwnFragments;
 
   int32_t first;
   int count, warp;
 
-  __device__ OwnTiles(const schedule::GroupHead& head, int warp) : warp(warp) {
-    // The first warps take the extra tiles, which spreads those evenly over the tensor cores.
-    constexpr int kOwners = kSddmmWarps / kWarps;
-    const int32_t tiles = head.tiles;
-    const int owner = warp / kWarps;
-    first = head.first_tile + owner * (tiles / kOwners) + min(owner, tiles % kOwners);
-    count = tiles / kOwners + (owner < tiles % kOwners ? 1 : 0);
+  __device__ OwnTiles(const schedule::GroupHead& head, int warp, int warps = kSddmmWarps) : warp(warp) {
+    const schedule::GroupHead own = head.share(warp / kWarps, warps / kWarps);
+    first = own.first_tile;
+    count = own.tiles;
+  }
+  /// The `index`th run of as many tiles as Accumulators hold. Its count may be 0 or less.
+  [[nodiscard]] __device__ OwnTiles part(int index) const {
+    OwnTiles tiles = *this;
+    tiles.first += index * kPartTiles;
+    tiles.count = min(count - index * kPartTiles, kPartTiles);
+    return tiles;
   }
   [[nodiscard]] __device__ int fragments() const { return count * kOwnFragments; }
   /// The number, among all fragments, of this warp's fragment `j`.

@@ -12,7 +12,7 @@ namespace bsgemm::cuda {
 
 struct PartialSums;
 
-inline constexpr int kSddmmWarps = 16;  ///< That multiply.
+using schedule::kSddmmWarps;
 
 /// How whole fragments of dW can be written. Those on the matrix's edge always go an element at a time.
 enum class FragmentStore : int32_t { kElements, kHalfRows, kHalfColumns, kFloatRows };
@@ -21,18 +21,20 @@ enum class FragmentStore : int32_t { kElements, kHalfRows, kHalfColumns, kFloatR
 struct SddmmOutput {
   const schedule::SddmmTile* tiles;
   const int32_t* blocks;
+  const int32_t* covered_blocks;  ///< Null, or else `out` has a covered layer's blocks: see staging/covered_blocks.h.
+  int32_t cover_shift;            ///< With those, log2 of the side of our own blocks.
   int32_t tile_count;
   int32_t tile_shift, subblock_shift;  ///< log2 of a tile's side, and of a subblock's.
 
-  int32_t rows, cols;  ///< Of dW.
-  schedule::FastDivmod block_rows, block_cols;
+  int32_t rows, cols;                           ///< Of dW.
+  schedule::FastDivmod block_rows, block_cols;  ///< Of `out`.
   bool packed;
   FragmentStore store;
   int32_t store_width;  ///< With kHalfRows, the fragments that are written side by side: 1, 2 or 4.
   View out, gate;
   Epilogue epilogue;
 
-  /// With more than one split, the parts go here, as [entry][split][fragment], for a second kernel to add.
+  /// Unless a cluster adds them, a split sum's parts go here, as [entry][split][fragment], for a second kernel.
   PartialSums* partials;
   int32_t entries;
   schedule::FastDivmod splits;
@@ -44,7 +46,8 @@ struct SddmmWork {
   const schedule::SddmmChunk* chunks;
   schedule::FastDivmod groups;
   uint32_t items;
-  int32_t ctas;  ///< In a cluster: 1 or 2.
+  int32_t ctas;       ///< That share their loads: 1 or 2.
+  bool cluster_adds;  ///< Whether a sum's two splits are a cluster. Each CTA then has one item.
 
   int32_t chunk_entries;  ///< For each group.
   int32_t chunk_width, step_rows;

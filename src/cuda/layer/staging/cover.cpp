@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 #include <vector>
 
@@ -26,9 +27,10 @@ std::vector<BlockPosition> touched_subblocks(const Pattern& pattern, const Geome
   const int64_t side = subblocks.block_rows;
   std::vector<BlockPosition> touched;
   std::vector<int32_t> latest_row(static_cast<size_t>(subblocks.grid_cols()), -1);
+  const int shift = std::countr_zero(static_cast<uint64_t>(side));
   const auto touch = [&](int32_t row, int64_t block_col) {
     const int64_t end = std::min((block_col + 1) * blocks.block_cols, blocks.cols);
-    for (int64_t col = block_col * blocks.block_cols / side; col * side < end; col++) {
+    for (int64_t col = block_col * blocks.block_cols >> shift; col * side < end; col++) {
       if (std::exchange(latest_row[static_cast<size_t>(col)], row) != row) {
         touched.push_back({row, static_cast<int32_t>(col)});
       }

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "cuda/layer/staging/buffers.h"
 #include "cuda/layer/staging/copy.h"
+#include "cuda/layer/staging/covered_blocks.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/runtime/family.h"
 #include "cuda/runtime/views.h"
@@ -159,11 +160,18 @@ bool are(StagedInputs inputs, DType dtype, bool allow_tf32) {
 enum Staging : int32_t { kNone, kWeightsInPlace, kWeightsRewritten };
 
 bool is_gradient(const Product& product) { return product.kind == ProductKind::kBackwardWeights; }
+bool only_rounds(const Product& product) { return product.gate.data == nullptr && is_identity(product.epilogue); }
 
 class StagedSparse final : public SparseFamily {
  public:
   StagedSparse(const Preparation& preparation, std::shared_ptr<const Cover> cover, std::unique_ptr<SparseFamily> inner)
-      : pattern_(preparation.pattern), cover_(std::move(cover)), inner_(std::move(inner)) {}
+      : pattern_(preparation.pattern), cover_(std::move(cover)), inner_(std::move(inner)) {
+    if (cover_ && has_whole_squares(geometry())) covered_writer_ = dynamic_cast<CoveredGradientFamily*>(inner_.get());
+    if (covered_writer_ == nullptr) return;
+    preparation.later.emplace_back([this, &tables = preparation.tables] {
+      covered_blocks_ = tables.add(tabulate_covered_blocks(pattern_.host(), cover_->layer.pattern));
+    });
+  }
 
   [[nodiscard]] std::optional<Choice> choose(const Product& product) const override {
     if (product.rows == 0 || product.batch.summed_entries() == 0) return std::nullopt;
@@ -185,7 +193,14 @@ class StagedSparse final : public SparseFamily {
     stage_inputs(product, call, launch);
     for (int64_t pass = 0; pass < call.batching.passes; pass++) {
       const Product part = call.pass(pass);
-      inner_->launch(part, chosen(inner_->choose(part)), call.inner_launch(launch));
+      const Choice inner = chosen(inner_->choose(part));
+      if (writes_covered_blocks(product)) {
+        covered_writer_->launch_covered(
+            part, inner, call.inner_launch(launch),
+            {launch.table<int32_t>(covered_blocks_), geometry().block_rows, geometry().block_cols});
+      } else {
+        inner_->launch(part, inner, call.inner_launch(launch));
+      }
     }
     finish_output(product, call, launch);
   }
@@ -232,9 +247,15 @@ class StagedSparse final : public SparseFamily {
     return elements(cover_->layer.pattern) > 4 * (elements(pattern_.host()) + activations) + kHarmlessElements;
   }
 
+  [[nodiscard]] bool writes_covered_blocks(const Product& product) const {
+    return covered_writer_ != nullptr && is_gradient(product) && product.storage == Storage::kPacked &&
+           only_rounds(product) && is_16_bit_float(product.out.dtype) && has_aligned_rows(product.out, 16) &&
+           kept_dimensions(product.batch) <= 1;
+  }
+
   [[nodiscard]] std::optional<StagedCall> stage_call(const Product& product, int32_t staging,
                                                      std::byte* workspace) const {
-    const bool output_is_staged = cover_ && is_gradient(product);
+    const bool output_is_staged = cover_ && is_gradient(product) && !writes_covered_blocks(product);
     const std::optional<Batching> batching = plan_batching(product, output_is_staged);
     if (!batching || subblocks_dwarf_operands(product)) return std::nullopt;
 
@@ -250,9 +271,8 @@ class StagedSparse final : public SparseFamily {
     }
     if (output_is_staged) {
       // Rounding early is the same only if nothing is done to the sums afterwards.
-      const bool only_rounds = product.gate.data == nullptr && is_identity(product.epilogue);
       call.out = call.layout.add_blocks(product.out, product.batch, inner_pattern().host(),
-                                        only_rounds ? product.out.dtype : DType::kF32);
+                                        only_rounds(product) ? product.out.dtype : DType::kF32);
       call.staged.out = call.out->view;
       call.staged.storage = Storage::kPacked;
       call.staged.gate = {};
@@ -309,6 +329,8 @@ class StagedSparse final : public SparseFamily {
   PatternTables pattern_;
   std::shared_ptr<const Cover> cover_;  ///< Null if the inner kernel has the layer itself.
   std::unique_ptr<SparseFamily> inner_;
+  const CoveredGradientFamily* covered_writer_ = nullptr;  ///< `inner_`, if it can write this layer's blocks of dW.
+  size_t covered_blocks_ = 0;                              ///< Among the plan's tables.
 };
 
 class StagedDense final : public DenseFamily {

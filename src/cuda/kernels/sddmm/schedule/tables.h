@@ -12,14 +12,25 @@
 
 namespace bsgemm::schedule {
 
-inline constexpr int kGroupElements = 32 * 1024;  ///< The accumulators of a CTA.
+/// The warps that multiply, and the accumulators of all of them,
+inline constexpr int kSddmmWarps = 16, kGroupElements = 32 * 1024;
+/// and the same for large groups, whose tiles are 64 x 64.
+inline constexpr int kLargeGroupWarps = 12, kLargeGroupElements = 48 * 1024;
 inline constexpr int kSddmmPipelineBytes = 224 * 1024;
-inline constexpr int kSddmmStages = 3;          ///< Steps are as tall as leaves room for this many.
-inline constexpr int kGroupFeatures = 28 * 64;  ///< The most that a group loads: four stages of 16 rows.
+inline constexpr int kSddmmStages = 3;               ///< Steps are as tall as leaves room for this many.
+inline constexpr int kGroupFeatures = 28 * 64;       ///< The most that a group loads: four stages of 16 rows.
+inline constexpr int kLargeGroupFeatures = 18 * 64;  ///< Three stages of 32 rows.
 inline constexpr int kSm80PipelineBytes = 96 * 1024, kSm80GroupFeatures = kSm80PipelineBytes / kSddmmStages / 32;
 
+/// A group's tiles are shared out in order, as evenly as they go, among its warps or for 64 x 64 tiles its warpgroups.
 struct GroupHead {
   int32_t first_tile = 0, tiles = 0;
+
+  /// The first owners take the extra tiles, which spreads those evenly over the tensor cores.
+  [[nodiscard]] BSGEMM_PORTABLE GroupHead share(int owner, int owners) const {
+    const int32_t fewest = tiles / owners, extra = tiles % owners;
+    return {first_tile + owner * fewest + (owner < extra ? owner : extra), fewest + (owner < extra ? 1 : 0)};
+  }
 };
 
 /// Every group has equally many entries, the last of them unused, so that its loads can start after one look-up. Those

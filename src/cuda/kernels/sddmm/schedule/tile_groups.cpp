@@ -6,24 +6,42 @@
 #include <cmath>
 #include <iterator>
 #include <limits>
-#include <numeric>
 #include <utility>
 
+#include "cuda/kernels/sddmm/schedule/tile_order.h"
 #include "cuda/schedule/grouping.h"
 
 namespace bsgemm::schedule {
 namespace {
 
-int64_t count_used_features(const SubblockGrid& subblocks) {
-  constexpr int kLine = 64;
-  const int shift = std::countr_zero(static_cast<unsigned>(kLine / subblocks.side));
-  std::vector<uint8_t> of_x((subblocks.crosses >> shift) + 1), of_dy((subblocks.lines.count() >> shift) + 1);
-  for (const LineEntry& subblock : subblocks.lines.entries) of_x[subblock.cross >> shift] = 1;
-  for (int32_t col = 0; col < subblocks.lines.count(); col++) {
-    if (!subblocks.lines[col].empty()) of_dy[col >> shift] = 1;
+/// The rows and columns of subblocks that are not empty.
+class UsedLines {
+ public:
+  explicit UsedLines(const SubblockGrid& subblocks)
+      : side_(subblocks.side), rows_(subblocks.crosses), cols_(subblocks.lines.count()) {
+    for (const LineEntry& subblock : subblocks.lines.entries) rows_[subblock.cross] = 1;
+    for (int32_t col = 0; col < subblocks.lines.count(); col++) cols_[col] = subblocks.lines[col].empty() ? 0 : 1;
   }
-  return kLine * (std::ranges::count(of_x, 1) + std::ranges::count(of_dy, 1));
-}
+
+  [[nodiscard]] int64_t crossings() const { return std::ranges::count(rows_, 1) * std::ranges::count(cols_, 1); }
+  [[nodiscard]] UsedFeatures features() const { return {features_in(64), features_in(std::max(32, side_))}; }
+
+ private:
+  /// Of x and dy, in whole runs of `width`.
+  [[nodiscard]] int64_t features_in(int width) const {
+    const auto run = static_cast<size_t>(width / side_);
+    int64_t count = 0;
+    for (const std::span<const uint8_t> used : {std::span(rows_), std::span(cols_)}) {
+      for (size_t first = 0; first < used.size(); first += run) {
+        count += std::ranges::max(used.subspan(first, std::min(run, used.size() - first)));
+      }
+    }
+    return count * width;
+  }
+
+  int side_;
+  std::vector<uint8_t> rows_, cols_;
+};
 
 /// The chunks that a group loads, on average, from a band of dy chunks whose tiles lie in `x_chunks` chunks of x.
 double chunks_per_group(int width, int x_chunks, int64_t tiles, int tiles_per_crossing, int capacity,
@@ -45,16 +63,13 @@ bool fits_sddmm_tables(const Pattern& pattern) {
 
 std::vector<SddmmVariant> variants_worth_cutting(std::span<const SddmmVariant> variants, const SubblockGrid& subblocks,
                                                  std::string_view hinted) {
-  // The density is taken over the columns that are in use, since pruning empties many.
-  int64_t used_columns = 0;
-  for (int32_t col = 0; col < subblocks.lines.count(); col++)
-    used_columns += static_cast<int64_t>(!subblocks.lines[col].empty());
-  const double density =
-      static_cast<double>(subblocks.lines.entries.size()) / static_cast<double>(used_columns * subblocks.crosses);
+  // The density is taken over the rows and columns that are in use, since pruning empties many.
+  const UsedLines used(subblocks);
+  const double density = static_cast<double>(subblocks.lines.entries.size()) / static_cast<double>(used.crossings());
   const int largest = variants.back().shape.tile, widest = variants.front().shape.chunk;
   const auto is_promising = [&](const SddmmShape& shape) {
     if (shape.tile > subblocks.side) return density > 0.3 && shape.chunk == widest;
-    if (shape.chunk < widest) return density < (subblocks.side == 16 ? 0.05 : 0.3);
+    if (shape.chunk < widest) return density < (subblocks.side == 16 ? 0.05 : 0.3) || used.features().favour_halves();
     return shape.tile == largest || density < 0.9;
   };
   std::vector<SddmmVariant> promising;
@@ -69,7 +84,7 @@ std::vector<SddmmVariant> variants_worth_cutting(std::span<const SddmmVariant> v
 TileGrid cover_with_tiles(const SubblockGrid& subblocks, int side) {
   const int per_side = side / subblocks.side;
   // Not in the braces below: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
-  const int64_t used_features = count_used_features(subblocks);
+  const UsedFeatures used_features = UsedLines(subblocks).features();
   TileGrid grid{{side, ceil_div(subblocks.crosses, per_side), {{0}, {}}}, per_side, {}, used_features};
   std::vector<LineEntry>& tiles = grid.tiles.lines.entries;
   if (per_side == 1) {
@@ -103,14 +118,16 @@ TileGrid cover_with_tiles(const SubblockGrid& subblocks, int side) {
   return grid;
 }
 
-std::vector<GroupCount> group_counts(const TileGrid& grid, const SddmmShape& shape, int multiprocessors) {
+std::vector<GroupCount> group_counts(const TileGrid& grid, const SddmmShape& shape, const GpuSpec& gpu) {
+  const int multiprocessors = gpu.multiprocessors;
   const auto tiles = static_cast<int64_t>(grid.tiles.lines.entries.size());
   const int64_t fewest = ceil_div(tiles, shape.most_tiles());
   // L2 merges the requests of groups that run in step, which can save as much as pairs do, with no waiting. They soon
   // fall out of step if there are several waves of them, or if their tiles are large and unevenly spread.
   const bool is_nearly_full = static_cast<double>(tiles) > 0.9 * grid.tiles.lines.count() * grid.tiles.crosses;
   const bool may_pair = !shape.for_sm80 && multiprocessors > 1 && 2 * tiles > multiprocessors;
-  const bool must_pair = may_pair && (fewest > multiprocessors || (shape.tile == 64 && !is_nearly_full));
+  const bool is_uneven = shape.tile == 64 && 10 * tiles < 7 * UsedLines(grid.tiles).crossings();
+  const bool must_pair = may_pair && (fewest > multiprocessors || is_uneven);
   std::vector<GroupCount> counts;
   if (must_pair || (may_pair && !is_nearly_full))
     counts.push_back({static_cast<int32_t>(round_up(fewest, multiprocessors / 2 * 2)), 2});
@@ -275,21 +292,19 @@ void GroupCut::write_tiles(std::span<const Tile> tiles, const GroupHead& head, c
   const auto position = [&](int32_t first_chunk, int32_t index) {
     return (places[first_chunk + chunk_of(index)] << chunk_shift_) + (index & ((1 << chunk_shift_) - 1));
   };
-  // Neighbouring tiles should share an operand. 64 x 64 tiles share x, so that two can be one wider wgmma; smaller ones
-  // share dy, which then stays in registers.
-  const auto key = [&](const Tile& tile) {
-    return shape_.tile == 64 ? position(0, tile.row) : position(x_chunks_, tile.col);
-  };
-  std::array<int32_t, kGroupFeatures / 16 + 1> starts{};
-  for (const Tile& tile : tiles) starts[key(tile) + 1]++;
-  std::partial_sum(starts.begin(), starts.begin() + (cut_.cost.most_chunks << chunk_shift_), starts.begin());
-  for (const Tile& tile : tiles) {
-    const size_t place = head.first_tile + starts[key(tile)]++;
-    tables.tiles[place] = {static_cast<uint16_t>(position(0, tile.row) * shape_.tile),
-                           static_cast<uint16_t>(position(x_chunks_, tile.col) * shape_.tile), tile.row * shape_.tile,
-                           tile.col * shape_.tile};
-    for (size_t i = 0; i < subblocks; i++)
-      tables.blocks[place * subblocks + i] = grid_.blocks[tile.number * subblocks + i];
+  std::array<StagePosition, kMostGroupTiles> positions{};
+  for (size_t i = 0; const Tile& tile : tiles) {
+    positions[i++] = {static_cast<uint8_t>(position(0, tile.row)), static_cast<uint8_t>(position(x_chunks_, tile.col))};
+  }
+  const TileOrder order = order_in_group(std::span(positions).first(tiles.size()), shape_);
+  for (size_t i = 0; i < tiles.size(); i++) {
+    const Tile& tile = tiles[order[i]];
+    const StagePosition at = positions[order[i]];
+    const size_t place = head.first_tile + i;
+    tables.tiles[place] = {static_cast<uint16_t>(at.x * shape_.tile), static_cast<uint16_t>(at.dy * shape_.tile),
+                           tile.row * shape_.tile, tile.col * shape_.tile};
+    for (size_t j = 0; j < subblocks; j++)
+      tables.blocks[place * subblocks + j] = grid_.blocks[tile.number * subblocks + j];
   }
 }
 

@@ -23,7 +23,7 @@ struct TileGrid {
   SubblockGrid tiles;  ///< An entry's `block` is its number among the tiles.
   int subblocks_per_side = 1;
   std::vector<int32_t> blocks;  ///< For each tile, its subblocks' blocks row by row; -1 where absent.
-  int64_t used_features = 0;    ///< Of x and dy, in the whole lines of 64 that memory delivers.
+  UsedFeatures used_features;
 };
 
 /// `subblocks` are by column, and `side` is a multiple of theirs.
@@ -36,7 +36,7 @@ struct GroupCount {
 };
 
 /// Those worth trying: the counts that fill the GPU whole, alone or with the rows split among CTAs.
-std::vector<GroupCount> group_counts(const TileGrid& grid, const SddmmShape& shape, int multiprocessors);
+std::vector<GroupCount> group_counts(const TileGrid& grid, const SddmmShape& shape, const GpuSpec& gpu);
 
 struct SddmmTables {
   std::vector<GroupHead> heads;

@@ -30,13 +30,14 @@ class MmaSddmm final : public SddmmFamily {
     return {rows * 2 / size_of(product.a.dtype), sm80_stages(gpu(), cost.stage_bytes(rows))};
   }
 
-  void launch_items(const Product& product, const SddmmWork& work, cudaStream_t stream) const override {
+  void launch_items(const Product& product, const schedule::SddmmCost& cost, const SddmmWork& work,
+                    cudaStream_t stream) const override {
     const SddmmParams params{work,
                              {product.a, product.rows, geometry().rows},
                              {product.b, product.rows, geometry().cols},
                              product.a.dtype,
                              static_cast<int32_t>(product.rows)};
-    launch_sddmm_kernel(1 << work.target.tile_shift, params, gpu(), stream);
+    launch_sddmm_kernel(cost.shape.tile, params, gpu(), stream);
   }
 };
 

@@ -6,6 +6,7 @@
 #include "cuda/kernels/sddmm/family.h"
 #include "cuda/kernels/sddmm/schedule/tile_groups.h"
 #include "cuda/kernels/sddmm/sm90/params.h"
+#include "cuda/runtime/half_line_map.h"
 
 namespace bsgemm::cuda::sm90 {
 namespace {
@@ -15,7 +16,9 @@ constexpr int kMostStages = 16;
 class HopperSddmm final : public SddmmFamily {
  public:
   explicit HopperSddmm(Preparation& preparation) : SddmmFamily("sddmm", schedule::kSddmmVariants, preparation) {
-    for (const int tile : {subblock_side(), 64}) prepare_sddmm_kernel(tile);
+    for (const schedule::SddmmShape& shape : {schedule::SddmmShape{subblock_side()}, {64}, {.large = true}}) {
+      prepare_sddmm_kernel(shape);
+    }
   }
 
  protected:
@@ -25,15 +28,18 @@ class HopperSddmm final : public SddmmFamily {
     return {rows, std::min(schedule::kSddmmPipelineBytes / cost.stage_bytes(rows), kMostStages)};
   }
 
-  void launch_items(const Product& product, const SddmmWork& work, cudaStream_t stream) const override {
-    const int tile = 1 << work.target.tile_shift;
+  void launch_items(const Product& product, const schedule::SddmmCost& cost, const SddmmWork& work,
+                    cudaStream_t stream) const override {
     const auto map = [&](const View& view, int64_t features) {
+      const MatrixExtent extent{product.rows, features, 1, product.batch.entries(0, product.batch.ndim)};
+      const BoxExtent box{work.step_rows, work.chunk_width};
+      const bool by_column = tiles_by_column(view, product.rows, features);
+      if (cost.reads_half_lines() && !by_column) return make_half_line_map(view, extent, box);
       // With two stages of large tiles, the next step's lines are worth fetching into L2 beside this one's.
-      const bool looks_ahead = tile == 64 && work.stages == 2 && tiles_by_column(view, product.rows, features);
-      return make_tensor_map(view, {product.rows, features, 1, product.batch.entries(0, product.batch.ndim)},
-                             {work.step_rows, work.chunk_width}, looks_ahead ? Fetch::kTwoLines : Fetch::kOneLine);
+      const bool looks_ahead = cost.shape.tile == 64 && work.stages == 2 && by_column;
+      return make_tensor_map(view, extent, box, looks_ahead ? Fetch::kTwoLines : Fetch::kOneLine);
     };
-    launch_sddmm_kernel(tile, {{map(product.a, geometry().rows), map(product.b, geometry().cols)}, work}, gpu(),
+    launch_sddmm_kernel(cost.shape, {{map(product.a, geometry().rows), map(product.b, geometry().cols)}, work}, gpu(),
                         stream);
   }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/sddmm/params.h"
+#include "cuda/kernels/sddmm/schedule/shape.h"
 #include "cuda/runtime/tensor_map.h"
 
 namespace bsgemm::cuda::sm90 {
@@ -14,9 +15,9 @@ struct SddmmMaps {
 struct SddmmParams : SddmmMaps, SddmmWork {};
 
 /// Once for each device, with that device current.
-void prepare_sddmm_kernel(int tile_side);
+void prepare_sddmm_kernel(const schedule::SddmmShape& shape);
 
-/// `tile_side` is 16, 32 or 64.
-void launch_sddmm_kernel(int tile_side, const SddmmParams& params, const Gpu& gpu, cudaStream_t stream);
+void launch_sddmm_kernel(const schedule::SddmmShape& shape, const SddmmParams& params, const Gpu& gpu,
+                         cudaStream_t stream);
 
 }  // namespace bsgemm::cuda::sm90

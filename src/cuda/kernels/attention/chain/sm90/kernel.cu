@@ -8,14 +8,13 @@
 
 #include "cuda/kernels/attention/chain/sm90/params.h"
 #include "cuda/kernels/attention/chain/steps.cuh"
+#include "cuda/parts/sm90/cluster_sum.cuh"
 #include "cuda/parts/sm90/dense_epilogue.cuh"
 #include "cuda/parts/sm90/pipeline.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
 #include "cuda/parts/sm90/wgmma_slices.cuh"
-#include "cuda/parts/split_k.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
-#include "cuda/schedule/fast_divmod.h"
 
 namespace bsgemm::cuda::sm90 {
 namespace {
@@ -201,33 +200,6 @@ class ChainMainloop {
   float middle_[8 * kMiddleFragments] = {};
 };
 
-/// Adds up a sum that is split among the CTAs of a cluster, in shared memory and so with no workspace.
-/// Eight warps in each CTA hold kFragments each, and the CTAs take turns to own a warp's total. A cluster has 2, 3, 4
-/// or 8 of them, so that `inbox` needs room for eight warps' sums at most. Every warp that has not exited must call
-/// this, once. Returns whether this one now has its total.
-template <int kFragments>
-__device__ __forceinline__ bool add_across_cluster(uint32_t inbox, const schedule::FastDivmod& ranks, int warp,
-                                                   float* acc) {
-  const uint32_t rank = ranks.remainder(blockIdx.x), owner = ranks.remainder(warp), others = ranks.value() - 1;
-  PartialSums* parts =
-      static_cast<PartialSums*>(__cvta_shared_to_generic(inbox)) + size_t{ranks.divide(warp)} * others * kFragments;
-  if (rank != owner) {
-    PartialSums* to = map_shared_rank(owner, parts + size_t{rank < owner ? rank : rank - 1} * kFragments);
-#pragma unroll
-    for (int j = 0; j < kFragments; j++) to[j].store(acc + 8 * j);
-  }
-  cluster_sync();
-  if (rank != owner) return false;
-#pragma unroll 1
-  for (uint32_t other = 0; other < others; other++, parts += kFragments) {
-#pragma unroll
-    for (int j = 0; j < kFragments; j++) {
-      add_halves(parts[j].halves[0][lane_index()], parts[j].halves[1][lane_index()], acc + 8 * j);
-    }
-  }
-  return true;
-}
-
 template <ChainShape kShape>
 __device__ __forceinline__ void consume(const ChainParams& params, Pipeline pipeline, int warp) {
   wait_for_prior_grid();
@@ -244,6 +216,7 @@ __device__ __forceinline__ void consume(const ChainParams& params, Pipeline pipe
     }
     fence_accumulators(acc);
     if constexpr (!kShape.masked) {
+      // With 2, 3, 4 or 8 ranks, it needs room for eight warps' sums at most.
       const uint32_t inbox =
           pipeline.memory + params.pipeline.buffers_at() + Warps::kConsumerWarps * kChainBuffers * kSubtileBytes;
       if (params.ranks.value() > 1 && !add_across_cluster<kShape.width / kFragmentSide>(inbox, params.ranks, warp, acc))
