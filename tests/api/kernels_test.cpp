@@ -271,9 +271,9 @@ GPU_TEST("the SDDMM kernel's pairs go round their ring", "[kernels][sample]") {
   if (compute_capability(device) != 90) return;
   const KernelRow row{.hint = "sddmm:64"};
   ProductCases cases;
-  ProductCase& test = Forced(row, kBackwardWeights, cases).add({64, 64}, 1000, 1024, 1024);
+  ProductCase& test = Forced(row, kBackwardWeights, cases).add({64, 64}, 1000, 1536, 1536);
   test.pattern.mask = Mask::kRandom;
-  test.pattern.density = 0.5;
+  test.pattern.density = 0.4;
   expect_correct(device, cases);
 }
 
@@ -318,7 +318,7 @@ GPU_TEST("the SDDMM kernels write blocks with sides that are multiples of 8 them
 
 // Wide results end in a burst of stores, behind which a CTA's last signal to its peer can lag.
 GPU_TEST("neither CTA of a pair exits too soon", "[kernels][split]") {
-  ProductCase test{.product = kBackwardWeights, .dtype = BSGEMM_BF16, .pattern = {1024, 1024, {64, 64}, 0.6}, .m = 512};
+  ProductCase test{.product = kBackwardWeights, .dtype = BSGEMM_BF16, .pattern = {1536, 1536, {64, 64}, 0.4}, .m = 512};
   test.wide_output = true;
   ProductTrial trial(device, test);
   expect_no_fault(trial, [&] {
