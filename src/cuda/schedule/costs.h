@@ -11,7 +11,8 @@ struct SpmmCosts {
   double producer_step_clocks = 290;      ///< and the producer warps'.
   double subblock_clocks = 38;            ///< Issuing the copy of a subblock.
   double load_clocks = 1700;              ///< From a step's release until its room is full again,
-  double pair_load_clocks = 700;          ///< and what waiting for the other CTA of a pair adds.
+  double pair_load_clocks = 700;          ///< and what waiting for the other CTA of a pair adds,
+  double small_pair_load_clocks = 280;    ///< or for one that has only two warpgroups.
   double held_share = 0.65;               ///< Of a step's multiplies, for which it also keeps its room.
   double tile_clocks = 700;               ///< Between tiles,
   double result_step_clocks = 1000;       ///< more if the results have a step of their own,

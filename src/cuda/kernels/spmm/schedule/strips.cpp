@@ -24,10 +24,10 @@ double clocks_of(const Arrangement& arrangement, const Footprints& depths, const
   return clocks;
 }
 
-Arrangement arrange_columns(const SubblockGrid& grid, const SubblockFormat& format) {
+Arrangement arrange_columns(const SubblockGrid& grid, const SubblockFormat& format, bool may_mix) {
   const int32_t lines = grid.lines.count();
   Arrangement best{group_in_order(lines, kStripWidth / grid.side), kStripWidth};
-  if (grid.side == kStripWidth) return best;
+  if (grid.side == kStripWidth || !may_mix) return best;
   Footprints depths(lines, grid.crosses);
   for (int32_t line = 0; line < lines; line++) {
     for (const LineEntry& subblock : grid.lines[line]) depths.add(line, subblock.cross);
@@ -46,9 +46,9 @@ Arrangement arrange_columns(const SubblockGrid& grid, const SubblockFormat& form
 
 }  // namespace
 
-Strips form_strips(const SubblockGrid& grid, const SubblockFormat& format) {
+Strips form_strips(const SubblockGrid& grid, const SubblockFormat& format, bool may_mix) {
   const int subblocks_per_chunk = format.subblocks_per_chunk();
-  auto [columns, box_width] = arrange_columns(grid, format);
+  auto [columns, box_width] = arrange_columns(grid, format, may_mix);
   const int32_t count = columns.count();
   Strips strips{format,
                 std::move(columns),

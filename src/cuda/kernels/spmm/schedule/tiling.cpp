@@ -65,7 +65,8 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strip
   const double tensor_cores = load.mma_ops * mma_op_clocks(strips.format) * shape.row_groups;
   const double one_warpgroup = warpgroup_clocks(load, steps, strips.format, shape, gpu);
   const double issuing = load.subblocks * gpu.costs->spmm.subblock_clocks;
-  const double ring = (steps * (gpu.costs->spmm.load_clocks + (shape.ctas() - 1) * gpu.costs->spmm.pair_load_clocks) +
+  const double pair_clocks = shape.row_groups * shape.strips > 2 ? gpu.costs->spmm.pair_load_clocks : gpu.costs->spmm.small_pair_load_clocks;
+  const double ring = (steps * (gpu.costs->spmm.load_clocks + (shape.ctas() - 1) * pair_clocks) +
                        issuing + gpu.costs->spmm.held_share * tensor_cores) /
                       in_flight;
   const double producers = steps * gpu.costs->spmm.producer_step_clocks + issuing / 4;

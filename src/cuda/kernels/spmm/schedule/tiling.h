@@ -25,8 +25,8 @@ struct Strips {
 /// The tensor cores' time for one MMA op: a 64 x 128 x 16 wgmma takes 64.
 inline double mma_op_clocks(const SubblockFormat& format) { return 64.0 * format.slices(); }
 
-/// Columns with similar patterns share a strip if that saves enough multiplying by zeros.
-Strips form_strips(const SubblockGrid& grid, const SubblockFormat& format);
+/// Columns with similar patterns share a strip if that saves enough multiplying by zeros, and if they `may_mix`.
+Strips form_strips(const SubblockGrid& grid, const SubblockFormat& format, bool may_mix = true);
 
 struct SpmmShape {
   int row_groups = 1;  ///< Of 128 rows.

@@ -21,8 +21,11 @@ std::vector<SpmmVariant> variants_for(std::string_view hinted, const SubblockFor
     if (format.side == 16 && variant.shape.row_ranks > 1) continue;
     if (has_two_warpgroups(format, variant.shape) && variant.shape.strips % 2 != 0) continue;
     if (variant.name == hinted) return {variant};
-    // In fp8, sharing the activations was never the quickest.
-    if (format.input_bytes == 2 || variant.shape.ranks == 1) variants.push_back(variant);
+    // Larger subblocks can be multicast, and have a variant of this tile that does so.
+    if (variant.shape.row_groups > 1 && variant.shape.ranks > 1 && format.side > 16) continue;
+    // In fp8, sharing the activations was never the quickest. Pairs of two strips have been timed only in 16 bits.
+    if (format.input_bytes == 1 && variant.shape.ranks > 1) continue;
+    if (format.weight_bytes == 2 || variant.name.find('-') == std::string_view::npos) variants.push_back(variant);
   }
   return variants;
 }
@@ -67,7 +70,11 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
   if (!forward && format.weight_bytes == 1) return {};
   const Axis axis = forward ? Axis::kColumns : Axis::kRows;
   const SubblockGrid grid = cut_into_subblocks(layer.pattern, axis, Padding::kDropped, format.side, format.depth);
-  const Strips strips = form_strips(grid, format);
+  // TMA cannot write contiguous rows of such a length, and after a short sum the stores of narrow boxes then take
+  // longer than their strips save.
+  constexpr int64_t kShortSum = 2048;
+  const auto [depth, features] = forward ? std::pair(geometry.rows, geometry.cols) : std::pair(geometry.cols, geometry.rows);
+  const Strips strips = form_strips(grid, format, features % 8 == 0 || depth > kShortSum);
   const std::vector<SpmmVariant> variants =
       variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format);
   std::vector<SpmmShape> shapes(variants.size());
@@ -81,8 +88,7 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
   parallel_for(kept.size(), layer.pattern.blocks(), [&](size_t i) {
     const ColTiles& col_tiles = arrangements[kept[i]];
     by_variant[i] = with_splits({variants[kept[i]].name, col_tiles.cost, strips.box_width},
-                                write_spmm_tables(geometry, axis, grid, strips, col_tiles),
-                                forward ? geometry.cols : geometry.rows, gpu, tables);
+                                write_spmm_tables(geometry, axis, grid, strips, col_tiles), features, gpu, tables);
   });
   std::vector<SpmmSchedule> schedules;
   for (std::vector<SpmmSchedule>& some : by_variant) std::ranges::move(some, std::back_inserter(schedules));

@@ -22,6 +22,7 @@ struct SpmmVariant {
   SpmmShape shape;
 };
 
+/// Where two have the same tile, a suffix names the operand that a pair shares.
 inline constexpr auto kSpmmVariants = std::to_array<SpmmVariant>({
     {"128x256", {1, 4, 1, 1}},
     {"128x512", {1, 4, 2, 1}},
@@ -33,6 +34,9 @@ inline constexpr auto kSpmmVariants = std::to_array<SpmmVariant>({
     {"256x192", {1, 3, 1, 2}},
     {"128x128", {1, 2, 1, 1}},
     {"128x64", {1, 1, 1, 1}},
+    {"128x256-x", {1, 2, 2, 1}},
+    {"256x128-w", {1, 2, 1, 2}},
+    {"256x256-x", {2, 2, 2, 1}},
 });
 
 /// The tile schedulers for the latest few numbers of row tiles, since making one takes longer than a launch.
