@@ -316,6 +316,18 @@ GPU_TEST("the SDDMM kernels write blocks with sides that are multiples of 8 them
   expect_correct(device, cases);
 }
 
+GPU_TEST("blocks with sides that are multiples of 8 reach covers of each size", "[kernels][sample]") {
+  ProductCases cases;
+  for (const Sides block : {Sides{8, 8}, {8, 32}, {24, 40}}) {
+    for (const double density : {0.6, 0.15, 0.02}) {
+      for (const int32_t product : {kForward, kBackwardInput}) {
+        cases.push_back({.product = product, .dtype = BSGEMM_BF16, .pattern = {360, 480, block, density}, .m = 70});
+      }
+    }
+  }
+  expect_correct(device, cases);
+}
+
 // Wide results end in a burst of stores, behind which a CTA's last signal to its peer can lag.
 GPU_TEST("neither CTA of a pair exits too soon", "[kernels][split]") {
   ProductCase test{.product = kBackwardWeights, .dtype = BSGEMM_BF16, .pattern = {1536, 1536, {64, 64}, 0.4}, .m = 512};

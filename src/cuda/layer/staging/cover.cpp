@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "cuda/layer/staging/covered_blocks.h"
 #include "cuda/layer/staging/staging.h"
 
 namespace bsgemm::cuda {
@@ -48,7 +49,8 @@ std::vector<BlockPosition> touched_subblocks(const Pattern& pattern, const Geome
 
 }  // namespace
 
-std::shared_ptr<const Cover> make_cover(const Layer& layer, TableBuilder& tables) {
+std::shared_ptr<const Cover> make_cover(Preparation& preparation) {
+  const Layer& layer = preparation.layer;
   const Geometry& blocks = layer.pattern.geometry();
   const int64_t elements = int64_t{layer.pattern.blocks()} * blocks.block_rows * blocks.block_cols;
   Geometry best;
@@ -67,11 +69,17 @@ std::shared_ptr<const Cover> make_cover(const Layer& layer, TableBuilder& tables
     best_subblocks = std::move(subblocks);
   }
   if (best_subblocks.empty()) return nullptr;
-  return std::make_shared<const Cover>(Layer{.pattern = Pattern::from_blocks(best, std::move(best_subblocks)),
+  const auto cover = std::make_shared<Cover>(Layer{.pattern = Pattern::from_blocks(best, std::move(best_subblocks)),
                                              .dtype = layer.dtype,
                                              .batch_hint = layer.batch_hint,
                                              .kernel_hint = layer.kernel_hint},
-                                       tables);
+                                       preparation.tables);
+  if (has_whole_squares(blocks)) {
+    preparation.later.emplace_back([cover, &layer, &tables = preparation.tables] {
+      cover->covered_blocks = tables.add(tabulate_covered_blocks(layer.pattern, cover->layer.pattern));
+    });
+  }
+  return cover;
 }
 
 }  // namespace bsgemm::cuda

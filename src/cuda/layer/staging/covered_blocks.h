@@ -1,4 +1,5 @@
-// Lets a kernel that computes dW for a cover write the covered layer's blocks itself, which saves a pass over both.
+// Where a layer's small blocks lie in its cover. With that, a kernel that computes the cover's dW writes those blocks
+// itself, which saves a pass over both.
 #pragma once
 
 #include <cstdint>

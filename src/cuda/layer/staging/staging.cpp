@@ -10,6 +10,7 @@
 #include "cuda/layer/staging/buffers.h"
 #include "cuda/layer/staging/copy.h"
 #include "cuda/layer/staging/covered_blocks.h"
+#include "cuda/layer/staging/spread.h"
 #include "cuda/layer/transfer.h"
 #include "cuda/runtime/family.h"
 #include "cuda/runtime/views.h"
@@ -166,11 +167,7 @@ class StagedSparse final : public SparseFamily {
  public:
   StagedSparse(const Preparation& preparation, std::shared_ptr<const Cover> cover, std::unique_ptr<SparseFamily> inner)
       : pattern_(preparation.pattern), cover_(std::move(cover)), inner_(std::move(inner)) {
-    if (cover_ && has_whole_squares(geometry())) covered_writer_ = dynamic_cast<CoveredGradientFamily*>(inner_.get());
-    if (covered_writer_ == nullptr) return;
-    preparation.later.emplace_back([this, &tables = preparation.tables] {
-      covered_blocks_ = tables.add(tabulate_covered_blocks(pattern_.host(), cover_->layer.pattern));
-    });
+    if (has_covered_blocks()) covered_writer_ = dynamic_cast<CoveredGradientFamily*>(inner_.get());
   }
 
   [[nodiscard]] std::optional<Choice> choose(const Product& product) const override {
@@ -195,9 +192,7 @@ class StagedSparse final : public SparseFamily {
       const Product part = call.pass(pass);
       const Choice inner = chosen(inner_->choose(part));
       if (writes_covered_blocks(product)) {
-        covered_writer_->launch_covered(
-            part, inner, call.inner_launch(launch),
-            {launch.table<int32_t>(covered_blocks_), geometry().block_rows, geometry().block_cols});
+        covered_writer_->launch_covered(part, inner, call.inner_launch(launch), covered_blocks(launch));
       } else {
         inner_->launch(part, inner, call.inner_launch(launch));
       }
@@ -208,6 +203,11 @@ class StagedSparse final : public SparseFamily {
  private:
   [[nodiscard]] const Geometry& geometry() const { return pattern_.host().geometry(); }
   [[nodiscard]] const PatternTables& inner_pattern() const { return cover_ ? cover_->tables : pattern_; }
+
+  [[nodiscard]] bool has_covered_blocks() const { return cover_ && has_whole_squares(geometry()); }
+  [[nodiscard]] CoveredBlocks covered_blocks(const Launch& launch) const {
+    return {launch.table<int32_t>(cover_->covered_blocks), geometry().block_rows, geometry().block_cols};
+  }
 
   /// The columns of the first operand.
   [[nodiscard]] int64_t a_features(const Product& product) const {
@@ -301,7 +301,13 @@ class StagedSparse final : public SparseFamily {
       copy(product.b, *call.b, geometry().cols);
       return;
     }
-    launch_transfer({.batch = call.b->filled,
+    const Batch& filled = call.b->filled;
+    if (has_covered_blocks() && product.storage == Storage::kPacked && product.gate.data == nullptr &&
+        is_16_bit_float(product.b.dtype) && has_aligned_rows(product.b, 16) && filled.entries(0, filled.ndim) == 1) {
+      launch_spread({product.b, covered_blocks(launch), inner_pattern().device(launch), call.b->view.data}, launch.stream);
+      return;
+    }
+    launch_transfer({.batch = filled,
                      .from = {product.b, product.storage, pattern_.device(launch)},
                      .to = {call.b->view, Storage::kPacked, inner_pattern().device(launch)},
                      .gate = product.gate,
@@ -330,7 +336,6 @@ class StagedSparse final : public SparseFamily {
   std::shared_ptr<const Cover> cover_;  ///< Null if the inner kernel has the layer itself.
   std::unique_ptr<SparseFamily> inner_;
   const CoveredGradientFamily* covered_writer_ = nullptr;  ///< `inner_`, if it can write this layer's blocks of dW.
-  size_t covered_blocks_ = 0;                              ///< Among the plan's tables.
 };
 
 class StagedDense final : public DenseFamily {
@@ -395,7 +400,7 @@ std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactor
   if (!are(inputs, layer.dtype, layer.allow_tf32) || layer.pattern.blocks() == 0) return nullptr;
   std::shared_ptr<const Cover> cover;
   if (!sides_are_multiples_of(layer.pattern.geometry(), 16)) {
-    if (!preparation.cover) preparation.cover = make_cover(layer, preparation.tables);
+    if (!preparation.cover) preparation.cover = make_cover(preparation);
     cover = *preparation.cover;
     if (!cover) return nullptr;
   }
@@ -404,6 +409,7 @@ std::unique_ptr<SparseFamily> make_staged(Preparation& preparation, SparseFactor
   std::unique_ptr<SparseFamily> inner = make_family(of_inner);
   if (!inner) return nullptr;
   load_copy_kernel();
+  if (cover) load_spread_kernel();
   load_transfer_kernels();
   prepare_zero_fill();
   return std::make_unique<StagedSparse>(preparation, std::move(cover), std::move(inner));

@@ -26,10 +26,11 @@ struct Cover {
 
   Layer layer;  ///< Packed, with a block for every subblock that one of the covered layer's blocks touches.
   PatternTables tables;
+  size_t covered_blocks = 0;  ///< Among the plan's tables, if the layer has_whole_squares(): see covered_blocks.h.
 };
 
 /// The cover that should run fastest. Null where every one is so empty that the generic kernel would be faster.
-std::shared_ptr<const Cover> make_cover(const Layer& layer, TableBuilder& tables);
+std::shared_ptr<const Cover> make_cover(Preparation& preparation);
 
 /// The products that a family is for.
 enum class StagedInputs : uint8_t { k16Bit, kTf32 };

@@ -49,6 +49,18 @@ std::vector<SpmmSchedule> with_splits(SpmmSchedule whole, SpmmTables written, in
   return schedules;
 }
 
+/// Roughly the least that an arrangement takes, whole or with its sums cut evenly to fill the GPU.
+double clocks_if_split(const SpmmCost& cost, int64_t rows, int64_t features, const GpuSpec& gpu) {
+  const int64_t row_tiles = ceil_div(rows, cost.shape.rows());
+  const int64_t parts = gpu.multiprocessors / cost.shape.ctas() / (row_tiles * cost.col_tiles());
+  const double whole = cost.clocks(row_tiles, gpu);
+  if (parts < 2) return whole;
+  const SpmmCosts& costs = gpu.costs->spmm;
+  const double adding = costs.adding_clocks + 4.0 * static_cast<double>(rows * features * parts) / costs.partial_bytes_per_clock;
+  const double stores = costs.partial_store_clocks * cost.shape.row_groups * cost.shape.strips;
+  return std::min(whole, cost.clocks(row_tiles * parts, gpu) / static_cast<double>(parts) + costs.uncut_clocks + stores + adding);
+}
+
 }  // namespace
 
 double SpmmSchedule::clocks(int64_t entries, int64_t rows, const GpuSpec& gpu) const {
@@ -81,7 +93,7 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
   std::ranges::transform(variants, shapes.begin(), &SpmmVariant::shape);
   const std::vector<ColTiles> arrangements = form_col_tiles(strips, shapes, gpu);
   const auto clocks = [&](size_t i, int64_t rows) {
-    return arrangements[i].cost.clocks(ceil_div(rows, variants[i].shape.rows()), gpu);
+    return clocks_if_split(arrangements[i].cost, rows, features, gpu);
   };
   const std::vector<size_t> kept = shortlist(variants.size(), layer.batch_hint, layer.pattern.blocks(), clocks);
   std::vector<std::vector<SpmmSchedule>> by_variant(kept.size());
