@@ -196,6 +196,10 @@ GPU_TEST("the SpMM kernel's results leave through its ring", "[kernels][long][ri
   expect_correct(device, cases);
 }
 
+GPU_TEST("the SpMM kernel streams an output that is too large for L2", "[kernels][large]") {
+  expect_correct(device, {{.dtype = BSGEMM_BF16, .pattern = {64, 3072, {64, 64}, 0.1}, .m = 6500}});
+}
+
 // For racecheck: the other samples have too few steps in a CTA to use its barriers and lists again.
 GPU_TEST("the SpMM kernel goes round its ring many times", "[kernels][long][sample]") {
   if (compute_capability(device) != 90) return;

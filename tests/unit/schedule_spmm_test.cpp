@@ -162,8 +162,16 @@ TEST_CASE("CTA tiles cover every output feature and every subblock once", "[sche
       std::vector<int32_t> features;
       const int64_t width = round_up(axis == Axis::kColumns ? geometry.cols : geometry.rows, side);
       for (int32_t feature = 0; feature < width; feature += kSliceWidth) features.push_back(feature);
-      for (const SpmmShape shape :
-           {SpmmShape{1, 4}, {1, 4, 2}, {1, 4, 1, 2}, {2, 2}, {1, 3}, {1, 3, 2}, {1, 2}, {1, 1}, {1, 2, 2}, {2, 2, 2}}) {
+      for (const SpmmShape shape : {SpmmShape{1, 4},
+                                    {1, 4, 2},
+                                    {1, 4, 1, 2},
+                                    {2, 2},
+                                    {1, 3},
+                                    {1, 3, 2},
+                                    {1, 2},
+                                    {1, 1},
+                                    {1, 2, 2},
+                                    {2, 2, 2}}) {
         CAPTURE(seed, axis, shape.rows(), shape.cols());
         std::vector<SubblockFormat> formats{{side}};
         if (axis == Axis::kColumns && seed % 3 == 0) formats.push_back({.side = side, .weight_bytes = 1});

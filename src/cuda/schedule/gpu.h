@@ -8,7 +8,7 @@
 namespace bsgemm::schedule {
 
 struct Costs;
-extern const Costs kFittedCosts;
+extern const Costs kFittedCosts;  // NOLINT(bugprone-dynamic-static-initializers): its initialiser is constant.
 
 struct GpuSpec {
   int compute_capability = 90;  ///< major * 10 + minor.

@@ -67,6 +67,7 @@ class SpmmFamily : public SparseFamily {
   };
 
   [[nodiscard]] const Pattern& pattern() const { return pattern_; }
+  [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   /// Beyond the operands' being tileable.
   [[nodiscard]] virtual bool can_read(const Product& /*product*/) const { return true; }
   virtual void launch_tiles(const Tiled& tiled, const Launch& launch) const = 0;

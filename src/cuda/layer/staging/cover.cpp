@@ -70,10 +70,10 @@ std::shared_ptr<const Cover> make_cover(Preparation& preparation) {
   }
   if (best_subblocks.empty()) return nullptr;
   const auto cover = std::make_shared<Cover>(Layer{.pattern = Pattern::from_blocks(best, std::move(best_subblocks)),
-                                             .dtype = layer.dtype,
-                                             .batch_hint = layer.batch_hint,
-                                             .kernel_hint = layer.kernel_hint},
-                                       preparation.tables);
+                                                   .dtype = layer.dtype,
+                                                   .batch_hint = layer.batch_hint,
+                                                   .kernel_hint = layer.kernel_hint},
+                                             preparation.tables);
   if (has_whole_squares(blocks)) {
     preparation.later.emplace_back([cover, &layer, &tables = preparation.tables] {
       cover->covered_blocks = tables.add(tabulate_covered_blocks(layer.pattern, cover->layer.pattern));

@@ -30,10 +30,12 @@ __global__ void __launch_bounds__(kThreads) spread_blocks(const __grid_constant_
 
   uint32_t values[kThreadRows][4] = {};
   if (block != kAbsentBlock) {
-    const auto* first = static_cast<const uint16_t*>(from.data) + block * from.block_stride + row * from.row_stride + col;
+    const auto* first =
+        static_cast<const uint16_t*>(from.data) + block * from.block_stride + row * from.row_stride + col;
 #pragma unroll
     for (int i = 0; i < kThreadRows; i++) {
-      load_global<Reuse::kOnceWithNeighbours>(values[i], reinterpret_cast<uint64_t>(first + i * kSquareThreads * from.row_stride));
+      load_global<Reuse::kOnceWithNeighbours>(values[i],
+                                              reinterpret_cast<uint64_t>(first + i * kSquareThreads * from.row_stride));
     }
   }
   uint4* to = static_cast<uint4*>(spread.to) + ((size_t{line} * kVectorLength + first_row) << shift) + across;
@@ -48,7 +50,8 @@ void load_spread_kernel() { load_kernel(spread_blocks); }
 void launch_spread(const Spread& spread, cudaStream_t stream) {
   const auto span = static_cast<uint32_t>(spread.cover.geometry.block_rows / kVectorLength);
   const int64_t threads = int64_t{spread.cover.blocks} * span * span * kSquareThreads;
-  launch_kernel(spread_blocks, {static_cast<unsigned>(ceil_div(threads, kThreads)), kThreads}, stream, spread, std::countr_zero(span));
+  launch_kernel(spread_blocks, {static_cast<unsigned>(ceil_div(threads, kThreads)), kThreads}, stream, spread,
+                std::countr_zero(span));
 }
 
 }  // namespace bsgemm::cuda

@@ -304,7 +304,8 @@ class StagedSparse final : public SparseFamily {
     const Batch& filled = call.b->filled;
     if (has_covered_blocks() && product.storage == Storage::kPacked && product.gate.data == nullptr &&
         is_16_bit_float(product.b.dtype) && has_aligned_rows(product.b, 16) && filled.entries(0, filled.ndim) == 1) {
-      launch_spread({product.b, covered_blocks(launch), inner_pattern().device(launch), call.b->view.data}, launch.stream);
+      launch_spread({product.b, covered_blocks(launch), inner_pattern().device(launch), call.b->view.data},
+                    launch.stream);
       return;
     }
     launch_transfer({.batch = filled,

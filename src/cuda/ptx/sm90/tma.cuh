@@ -74,6 +74,16 @@ __device__ __forceinline__ void tma_store(uint32_t from, const CUtensorMap& map,
                : "memory");
 }
 
+/// The same for lines that L2 should evict before any others.
+__device__ __forceinline__ void tma_store_streaming(uint32_t from, const CUtensorMap& map, const BoxCoordinates& at) {
+  asm volatile(
+      "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      " cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint [%1, {%2, %3, %4, %5}], [%0], policy;}" ::
+          "r"(from),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.block), "r"(at.entry)
+      : "memory");
+}
+
 /// Adds four values atomically. Unlike atomicAdd(), it waits for no answer.
 __device__ __forceinline__ void red_add(float4* to, const float* values) {
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(values[0]), "f"(values[1]),

@@ -65,9 +65,10 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strip
   const double tensor_cores = load.mma_ops * mma_op_clocks(strips.format) * shape.row_groups;
   const double one_warpgroup = warpgroup_clocks(load, steps, strips.format, shape, gpu);
   const double issuing = load.subblocks * gpu.costs->spmm.subblock_clocks;
-  const double pair_clocks = shape.row_groups * shape.strips > 2 ? gpu.costs->spmm.pair_load_clocks : gpu.costs->spmm.small_pair_load_clocks;
-  const double ring = (steps * (gpu.costs->spmm.load_clocks + (shape.ctas() - 1) * pair_clocks) +
-                       issuing + gpu.costs->spmm.held_share * tensor_cores) /
+  const double pair_clocks =
+      shape.row_groups * shape.strips > 2 ? gpu.costs->spmm.pair_load_clocks : gpu.costs->spmm.small_pair_load_clocks;
+  const double ring = (steps * (gpu.costs->spmm.load_clocks + (shape.ctas() - 1) * pair_clocks) + issuing +
+                       gpu.costs->spmm.held_share * tensor_cores) /
                       in_flight;
   const double producers = steps * gpu.costs->spmm.producer_step_clocks + issuing / 4;
   const double summing = overlapped(overlapped(std::max(tensor_cores, one_warpgroup), ring), producers);
@@ -165,6 +166,12 @@ double SpmmCost::clocks(int64_t row_tiles, const GpuSpec& gpu) const {
   const double memory = (row_tile_memory_bytes * tiles + weight_bytes) / gpu.memory_bytes_per_clock;
   return slowdown * overlapped(overlapped(busiest, l2), memory) +
          (shape.ctas() - 1) * gpu.costs->spmm.pair_start_clocks;
+}
+
+bool streams_output(const SpmmCost& cost, int64_t output_elements, const GpuSpec& gpu) {
+  const double summing = cost.row_tile_clocks * cost.shape.ctas() / gpu.multiprocessors;
+  return cost.row_tile_memory_bytes / gpu.memory_bytes_per_clock > summing &&
+         2 * output_elements > gpu.l2_bytes * 3 / 4;
 }
 
 TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths lengths, const GpuSpec& gpu) {

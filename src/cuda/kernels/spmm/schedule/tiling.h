@@ -81,6 +81,10 @@ struct ColTiles {
 /// One arrangement for each shape.
 std::vector<ColTiles> form_col_tiles(const Strips& strips, std::span<const SpmmShape> shapes, const GpuSpec& gpu);
 
+/// Whether a product is bound by memory, with an output too large to stay in L2 for whatever reads it next. Its loads
+/// are then quicker if L2 evicts the output first.
+bool streams_output(const SpmmCost& cost, int64_t output_elements, const GpuSpec& gpu);
+
 /// In units of two bytes.
 struct RowLengths {
   int64_t input, output;

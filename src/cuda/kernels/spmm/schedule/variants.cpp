@@ -56,9 +56,11 @@ double clocks_if_split(const SpmmCost& cost, int64_t rows, int64_t features, con
   const double whole = cost.clocks(row_tiles, gpu);
   if (parts < 2) return whole;
   const SpmmCosts& costs = gpu.costs->spmm;
-  const double adding = costs.adding_clocks + 4.0 * static_cast<double>(rows * features * parts) / costs.partial_bytes_per_clock;
+  const double adding =
+      costs.adding_clocks + 4.0 * static_cast<double>(rows * features * parts) / costs.partial_bytes_per_clock;
   const double stores = costs.partial_store_clocks * cost.shape.row_groups * cost.shape.strips;
-  return std::min(whole, cost.clocks(row_tiles * parts, gpu) / static_cast<double>(parts) + costs.uncut_clocks + stores + adding);
+  return std::min(
+      whole, cost.clocks(row_tiles * parts, gpu) / static_cast<double>(parts) + costs.uncut_clocks + stores + adding);
 }
 
 }  // namespace
@@ -85,7 +87,8 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
   // TMA cannot write contiguous rows of such a length, and after a short sum the stores of narrow boxes then take
   // longer than their strips save.
   constexpr int64_t kShortSum = 2048;
-  const auto [depth, features] = forward ? std::pair(geometry.rows, geometry.cols) : std::pair(geometry.cols, geometry.rows);
+  const auto [depth, features] =
+      forward ? std::pair(geometry.rows, geometry.cols) : std::pair(geometry.cols, geometry.rows);
   const Strips strips = form_strips(grid, format, features % 8 == 0 || depth > kShortSum);
   const std::vector<SpmmVariant> variants =
       variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format);

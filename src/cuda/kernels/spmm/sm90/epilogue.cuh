@@ -61,7 +61,7 @@ class SpmmEpilogue {
     if (params_.only_rounds) {
       switch_half_type(params_.out.dtype, [&](auto half) BSGEMM_INLINED {
         static_switch(params_.out_map.column_major, [&](auto column_major) BSGEMM_INLINED {
-          store_boxes<decltype(half), column_major, false>(params_.out_map, acc, 0);
+          store_boxes<decltype(half), column_major, false, !column_major>(params_.out_map, acc, 0);
         });
       });
       return;
@@ -120,7 +120,7 @@ class SpmmEpilogue {
   [[nodiscard]] __device__ bool has_box() const { return feature_ >= 0 && place_in_box() == 0; }
 
   /// Half of the rows at a time. TMA takes them from the warpgroup's buffer while the warpgroup goes on.
-  template <typename Half, bool kColumnMajor, bool kAdds>
+  template <typename Half, bool kColumnMajor, bool kAdds, bool kMayStream = false>
   __device__ __forceinline__ void store_boxes(const TensorMap& map, const Accumulators& acc, float beta) const {
     const bool copies = has_box() && lane_index() == 0;
     const bool has_two_buffers = kTwoStrips && active_warpgroups(params_) == kSpmmWarpgroups;
@@ -145,7 +145,12 @@ class SpmmEpilogue {
       fill_boxes<Half, kColumnMajor, kAdds>(buffer, acc + half * kHalfFragments * 8, beta);
       fence_proxy_async();
       warpgroup_sync(warp_ / 4);
-      if (copies) tma_store(box, map.descriptor, {kColumnMajor, true, corner(half)});
+      const BoxCoordinates at{kColumnMajor, true, corner(half)};
+      if (copies && kMayStream && params_.streams_output) {
+        tma_store_streaming(box, map.descriptor, at);
+      } else if (copies) {
+        tma_store(box, map.descriptor, at);
+      }
       __syncwarp();
       tma_store_commit();
     }

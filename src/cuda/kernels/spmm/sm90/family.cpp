@@ -49,6 +49,8 @@ class WgmmaSpmm final : public SpmmFamily {
                       .rows = static_cast<int32_t>(product.rows),
                       .features = static_cast<int32_t>(oriented.features),
                       .bfloat = half_type(product) == DType::kBF16,
+                      .streams_output = chosen.box_width == schedule::kStripWidth &&
+                                        streams_output(chosen.cost, entries * product.rows * oriented.features, gpu()),
                       .box_width = chosen.box_width,
                       .partials = partials,
                       .scheduler = scheduler,

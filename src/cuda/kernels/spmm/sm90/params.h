@@ -47,7 +47,8 @@ struct SpmmParams {
   /// Whether the results leave through shared memory and TMA, in boxes `box_width` features wide, or else
   /// straight from the registers an element at a time.
   bool boxed_output;
-  bool only_rounds;  ///< Whether the output is boxed, and the epilogue does nothing.
+  bool only_rounds;     ///< Whether the output is boxed, and the epilogue does nothing.
+  bool streams_output;  ///< Whether L2 should then evict it first.
   int32_t box_width;
   View out;
   Epilogue epilogue;
