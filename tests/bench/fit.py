@@ -18,7 +18,12 @@ DENSE_SHAPES = (*SHAPES, *((side,) * 3 for side in (256, 512, 1024, 2048)), (16,
 DENSITIES = (0.5, 0.15, 0.05)
 # A hint that names no variant is passed over.
 HINTS = {
-    "forward": [f"spmm:{rows}x{cols}" for rows in (128, 256, 512) for cols in (64, 128, 192, 256, 384, 512)],
+    "forward": [
+        f"spmm:{rows}x{cols}{shared}"
+        for rows in (128, 256, 512)
+        for cols in range(64, 513, 64)
+        for shared in ("", "-x", "-w")
+    ],
     "backward_weights": [f"sddmm:{side}{width}" for side in (16, 32, 64) for width in ("", "-narrow", "-large")],
     "gemm": [f"gemm:{rows}x{cols}" for rows in (64, 128, 256) for cols in (64, 128, 256)],
 }

@@ -74,7 +74,7 @@ ChainSplit best_chain_split(const DenseWork& work, const DenseShape& shape, doub
   });
   if (!has_clusters) return {.parts = parts};
   // Each GPC has some multiprocessors left over, the more the larger a cluster is.
-  constexpr std::array<std::pair<int, int>, 4> kRanksAndUnused = {{{8, 28}, {4, 12}, {3, 12}, {2, 0}}};
+  constexpr std::array<std::pair<int, int>, 4> kRanksAndUnused = {{{8, 28}, {4, 12}, {3, 15}, {2, 0}}};
   for (const auto& [ranks, unused] : kRanksAndUnused) {
     if (tiles * ranks > gpu.multiprocessors - unused || ranks > work.steps) continue;
     DenseWork share = work;
