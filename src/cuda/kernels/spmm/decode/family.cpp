@@ -2,7 +2,6 @@
 #include "cuda/kernels/spmm/decode/family.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -34,8 +33,7 @@ struct Schedule {
   unsigned ctas = 0, split_columns = 0;
   int32_t partials = 0, lead = 0, most_parts = 1;
   int64_t subblocks = 0;
-  size_t work_list = 0, splits = 0;       ///< Among the plan's tables.
-  std::array<size_t, 2> first_entries{};  ///< Likewise, for 8-bit subblocks that are one square deep, and two.
+  size_t work_list = 0, splits = 0;  ///< Among the plan's tables.
 };
 
 /// What one of the two products needs.
@@ -79,12 +77,9 @@ View weights_of(const Product& product) {
 }
 
 /// Two squares at once keep the lines of 8-bit weights 64 bytes long, which halves the requests to L2.
-int most_squares(const Direction& direction) {
-  return direction.side == 32 && direction.view.block_depth % 64 == 0 && direction.view.depth % 64 == 0 ? 2 : 1;
-}
-
 int subblock_depth(const Product& product, const Direction& direction) {
-  return direction.side * (is_8_bit(product.b.dtype) && product.rows <= kShortestTile ? most_squares(direction) : 1);
+  const bool fills_two = direction.side == 32 && direction.view.block_depth % 64 == 0 && direction.view.depth % 64 == 0;
+  return is_8_bit(product.b.dtype) && fills_two && product.rows <= kShortestTile ? 64 : direction.side;
 }
 
 int32_t units(int64_t elements) { return static_cast<int32_t>(elements / kUnit); }
@@ -207,8 +202,6 @@ class DecodeFamily final : public SparseFamily {
         .partials = chosen.partials,
         .epilogue = product.epilogue,
         .weight_type = product.b.dtype,
-        .first_entries =
-            has_8_bit_weights_ ? launch.table<LineEntry>(chosen.first_entries.at(depth / direction.side - 1)) : nullptr,
         .input_step = units(packs ? input.batch_strides[0] : depth),
         .scales = scales_of(product)};
     launch_kernels({direction.side, depth, choice.info.tile_rows, chosen.warps, chosen.ctas,
@@ -260,11 +253,6 @@ class DecodeFamily final : public SparseFamily {
                    .subblocks = subblocks};
     for (const schedule::SplitColumn& column : work_list.splits)
       built.most_parts = std::max(built.most_parts, column.partials);
-    for (int squares = 1; has_8_bit_weights_ && squares <= most_squares(direction); squares++) {
-      const int count = first_entries_per_warp(squares * direction.side);
-      built.first_entries.at(squares - 1) =
-          tables.add(schedule::first_entries(direction.view, work_list, direction.side, squares, count));
-    }
     built.work_list = tables.add(std::move(work_list.warps));
     built.splits = tables.add(std::move(work_list.splits));
     return built;

@@ -33,7 +33,7 @@ class Mainloop {
         subblock_(warp_uniform(work.first_subblock / kSquares)),
         end_(warp_uniform(work.end_subblock / kSquares)),
         last_row_(params.rows - 1 - first_row),
-        next_(look_up_first()),
+        next_(look_up(subblock_)),
         weights_(params.weights.data, first_weight(params, work, entry)),
         input_(params.input.data, entry * params.input.batch_stride + int64_t{first_row} * params.input.pitch * kUnit +
                                       quarter_start<kDepth>()) {}
@@ -77,16 +77,6 @@ class Mainloop {
     if (subblock_ >= end_) return {};
     const LineEntry* found = params_.entries + (first_entry_ + params_.subblocks_per_block.divide(own_subblock(first)));
     const int2 entry = __ldg(reinterpret_cast<const int2*>(found));
-    return {entry.x, entry.y};
-  }
-
-  [[nodiscard]] __device__ LineEntry look_up_first() const {
-    if (!Weights::kHas8Bits || params_.first_entries == nullptr) return look_up(subblock_);
-    constexpr int kCount = first_entries_per_warp(kDepth);
-    static_assert(!Weights::kHas8Bits || kSubblocks <= kCount);
-    const unsigned warp = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
-    const int2 entry =
-        __ldg(reinterpret_cast<const int2*>(params_.first_entries) + warp * kCount + threadIdx.x % kCount);
     return {entry.x, entry.y};
   }
 

@@ -20,9 +20,6 @@ inline constexpr int kUnit = 8;
 /// The tallest tile needs twice the registers.
 BSGEMM_PORTABLE constexpr int most_warps(int tile_rows) { return tile_rows == kTallestTile ? 8 : 16; }
 
-/// As many as a warp loads in a step or prefetches, with 8-bit weights.
-BSGEMM_PORTABLE constexpr int first_entries_per_warp(int depth) { return depth == 16 ? 16 : 256 / depth; }
-
 /// Which kernel runs, and on how many threads.
 struct KernelShape {
   int side;       ///< Of a subblock: 16 or 32.
@@ -59,8 +56,7 @@ struct Params {
 
   /// For 8-bit weights.
   DType weight_type;
-  const LineEntry* first_entries;  ///< Each warp's, which it need not wait for its work to look up. May be null.
-  int32_t input_step;              ///< In units, from what one subblock multiplies to what the next does.
+  int32_t input_step;  ///< In units, from what one subblock multiplies to what the next does.
   Scales scales;
 };
 

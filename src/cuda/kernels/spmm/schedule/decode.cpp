@@ -157,19 +157,4 @@ DecodeWork divide_among_warps(const LineView& view, int32_t side, const Resident
   return result;
 }
 
-std::vector<LineEntry> first_entries(const LineView& view, const DecodeWork& work_list, int32_t side, int32_t squares,
-                                     int32_t count) {
-  const int32_t per_block = view.block_depth / (side * squares);
-  std::vector<LineEntry> entries;
-  entries.reserve(work_list.warps.size() * count);
-  for (const WarpWork& work : work_list.warps) {
-    const int32_t first = work.first_subblock / squares, last = work.end_subblock / squares - 1;
-    for (int32_t i = 0; i < count; i++) {
-      entries.push_back(first > last ? LineEntry{}
-                                     : view.lines->entries[work.first_entry + std::min(first + i, last) / per_block]);
-    }
-  }
-  return entries;
-}
-
 }  // namespace bsgemm::schedule

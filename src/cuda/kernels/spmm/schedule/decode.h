@@ -52,9 +52,4 @@ struct ResidentGrid {
 /// `side` divides the depth and both sides of a block. Takes time in proportion to the columns, not the blocks.
 DecodeWork divide_among_warps(const LineView& view, int32_t side, const ResidentGrid& grid);
 
-/// For each warp, the entries of the first `count` subblocks of its share, of which the last repeats. These subblocks
-/// are `squares` deep, and the work list's are squares of `side`.
-std::vector<LineEntry> first_entries(const LineView& view, const DecodeWork& work_list, int32_t side, int32_t squares,
-                                     int32_t count);
-
 }  // namespace bsgemm::schedule
