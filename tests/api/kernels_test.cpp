@@ -170,6 +170,20 @@ GPU_TEST("the SpMM kernel splits the sums of pairs", "[kernels][split]") {
                12);
 }
 
+// Columns of uneven length on nearly every multiprocessor, and in the last case enough rows to have them packed.
+GPU_TEST("the decode kernel fills the GPU", "[kernels][large]") {
+  const KernelRow row{.hint = "decode"};
+  ProductCases cases;
+  for (const int32_t product : {kForward, kBackwardInput}) {
+    Forced forced(row, product, cases);
+    for (const Sides block : {Sides{32, 32}, Sides{64, 96}}) forced.add(block, 5, 2048, 7680).pattern.density = 0.1;
+    ProductCase& packed = forced.add({16, 16}, 60, 2048, 4096);
+    packed.pattern.density = 0.9;
+    packed.pattern.mask = Mask::kRandom;
+  }
+  expect_correct(device, cases);
+}
+
 // After a long sum the results borrow room from the ring, and hold it into the next tile, which may be empty.
 GPU_TEST("the SpMM kernel's results leave through its ring", "[kernels][long][ring]") {
   if (compute_capability(device) != 90) return;

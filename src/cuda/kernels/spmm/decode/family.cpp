@@ -22,8 +22,8 @@ constexpr int64_t kMostGridExtent = 65535;
 /// The tables grow with the features, however few blocks there are.
 constexpr int64_t kMostFeatures = int64_t{1} << 20;
 
-/// Where Hopper's SpMM kernel overtakes 16 x 16 subblocks.
-constexpr int kMostRowsOfSmallSubblocks = 40;
+/// Where Hopper's SpMM kernel overtakes 16 x 16 subblocks, and blocks whose sides are multiples of 64.
+constexpr int kMostRowsOfSmallSubblocks = 32, kMostRowsOfLargeBlocks = 24;
 /// Where, without that kernel, widening W into the workspace moves fewer bytes than reading it for each tile of rows.
 constexpr int kMostRowsOf8Bits = 128;
 
@@ -62,6 +62,12 @@ int subblock_side(const schedule::LineView& view, Storage storage) {
 int32_t lead_for(const schedule::DecodeWork& work_list, int64_t subblocks, int side) {
   if (work_list.warps.empty() || !work_list.splits.empty()) return 0;
   return static_cast<int32_t>(std::clamp<int64_t>(subblocks / std::ssize(work_list.warps) / 5, 1, side == 16 ? 8 : 3));
+}
+
+/// The same where a warp asks for pieces: about a quarter of its share.
+int32_t piece_lead_for(const Schedule& schedule) {
+  const int64_t share = schedule.subblocks / (int64_t{schedule.ctas} * schedule.warps);
+  return static_cast<int32_t>(std::clamp<int64_t>((share + 2) / 4, 1, 4));
 }
 
 int tile_rows_for(const Product& product) {
@@ -178,13 +184,20 @@ class DecodeFamily final : public SparseFamily {
     const bool k_major = weights.col_stride != 1;
     const bool dense = product.storage == Storage::kDense;
     const int32_t block_line = k_major ? direction.view.block_depth : direction.view.block_features;
+    const int64_t pitch = k_major ? weights.col_stride : weights.row_stride;
+    const bool in_pieces = takes_pieces(has_8_bit_weights_, direction.side, choice.info.tile_rows) &&
+                           gpu_.compute_capability >= 90 && !dense && pitch == block_line && chosen.lead > 0;
+    // As many bytes, whatever the type.
+    const int32_t lead = ceil_div(chosen.lead * 2 * direction.side, weight_bytes * depth);
     const Params params{
         .work_list = launch.table<schedule::WarpWork>(chosen.work_list),
         .entries = forward ? pattern.by_col.entries : pattern.by_row.entries,
         .subblocks_per_block = schedule::FastDivmod(direction.view.block_depth / depth),
         .rows = static_cast<int32_t>(product.rows),
+        .depth = static_cast<int32_t>(std::min<int64_t>(direction.view.depth, std::numeric_limits<int32_t>::max())),
         .features = static_cast<int32_t>(direction.view.features),
-        .lead = ceil_div(chosen.lead * 2 * direction.side, weight_bytes * depth),  // As many bytes, whatever the type.
+        .lead = in_pieces ? piece_lead_for(chosen) : lead,
+        .in_pieces = in_pieces,
         .whole_lines = !dense || block_line * weight_bytes >= 128,
         .bfloat = product.a.dtype == DType::kBF16,
         .dense = dense,
@@ -193,7 +206,7 @@ class DecodeFamily final : public SparseFamily {
         .block_stride = dense ? 0 : units(weights.block_stride),
         .subblock_stride = units(weights.row_stride * depth * weight_bytes / 2),
         .input = {input.data, input.batch_strides[0], units(input.row_stride)},
-        .weights = {weights.data, weights.batch_strides[0], units(k_major ? weights.col_stride : weights.row_stride)},
+        .weights = {weights.data, weights.batch_strides[0], units(pitch)},
         .batch = product.batch,
         .out = product.out,
         .gate = product.gate,
@@ -214,7 +227,8 @@ class DecodeFamily final : public SparseFamily {
   [[nodiscard]] bool packs_input(const Product& product) const {
     constexpr int64_t kLeastRequests = 12000;  // For each multiprocessor.
     const Direction& direction = direction_of(product);
-    return has_8_bit_weights_ && direction.side == 16 && product.batch.ndim == 0 && product.rows <= kMostRowsOf8Bits &&
+    if (!has_8_bit_weights_ && product.rows <= kShortestTile) return false;
+    return direction.side == 16 && product.batch.ndim == 0 && product.rows <= kMostRowsOf8Bits &&
            direction.usual.subblocks * product.rows >= kLeastRequests * gpu_.multiprocessors;
   }
 
@@ -225,6 +239,7 @@ class DecodeFamily final : public SparseFamily {
     if (has_8_bit_weights_)
       return sides_are_multiples_of(pattern_.host().geometry(), 64) ? kTallest8BitTile : 2 * kTallest8BitTile;
     const bool has_spmm = gpu_.runs_sm90a && product.storage == Storage::kPacked && product.gate.data == nullptr;
+    if (has_spmm && sides_are_multiples_of(pattern_.host().geometry(), 64)) return kMostRowsOfLargeBlocks;
     return has_spmm && direction_of(product).side == 16 ? kMostRowsOfSmallSubblocks : kTallestTile;
   }
 
@@ -233,7 +248,7 @@ class DecodeFamily final : public SparseFamily {
     Direction direction{view, view.features > kMostFeatures ? 0 : subblock_side(view, preparation.layer.storage)};
     if (direction.side == 0) return direction;
     prepare_kernels(direction.side, has_8_bit_weights_);
-    if (has_8_bit_weights_) load_copy_kernel();
+    if (direction.side == 16) load_copy_kernel();
     direction.usual = build_schedule(direction, most_warps(kShortestTile), preparation.tables);
     if (!has_8_bit_weights_)
       direction.tallest = build_schedule(direction, most_warps(kTallestTile), preparation.tables);

@@ -75,6 +75,17 @@ __device__ __forceinline__ void finish_column(const Params& params, const schedu
   }
 }
 
+/// The grid's first warps ask L2 for a tile's rows of activations, 1 KB each.
+template <int kRows>
+__device__ __forceinline__ void prefetch_input(const Params& params, int entry, int first_row) {
+  constexpr int kElements = 512;
+  const auto warp = static_cast<int>(threadIdx.x / 32 * gridDim.x + blockIdx.x);
+  const int row = first_row + warp % kRows, first = warp / kRows * kElements;
+  if (lane_index() != 0 || row >= params.rows || first >= params.depth) return;
+  const Origin start(params.input.data, entry * params.input.batch_stride + int64_t{row} * params.input.pitch * kUnit);
+  bulk_prefetch_to_l2(start.at(first / kUnit), 2 * min(kElements, params.depth - first));
+}
+
 /// The grid is CTAs x tiles of rows x batch entries.
 template <typename Weights, int kRows>
 __global__ __launch_bounds__(32 * most_warps(kRows), 1) void decode_kernel(const __grid_constant__ Params params) {
@@ -87,8 +98,14 @@ __global__ __launch_bounds__(32 * most_warps(kRows), 1) void decode_kernel(const
 
   launch_dependents();
   const schedule::WarpWork work = *own_work;
+  const bool in_pieces = takes_pieces(Weights::kHas8Bits, Weights::kSide, kRows) && params.in_pieces;
+  if (in_pieces) prefetch_input<kRows>(params, entry, first_row);
   Mainloop<Weights, kRows> mainloop(params, work, entry, first_row);
-  mainloop.prefetch_lead();
+  if (in_pieces) {
+    mainloop.prefetch_pieces(work, entry);
+  } else {
+    mainloop.prefetch_lead();
+  }
 
   ColumnSums<Weights, kRows> sums;
   if constexpr (Weights::kHas8Bits) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/kernels/spmm/decode/params.h"
 #include "cuda/kernels/spmm/decode/subblock.cuh"
@@ -20,7 +21,7 @@ BSGEMM_PORTABLE constexpr int subblocks_per_step(int tile_rows) {
 }
 
 /// The lanes look up the share's next 32 subblocks side by side, one each. Past its end they repeat the last subblock,
-/// since the compiler makes conditional loads wait for each other.
+/// since the compiler makes many conditional loads wait for each other.
 template <typename Weights, int kRows>
 class Mainloop {
  public:
@@ -40,11 +41,27 @@ class Mainloop {
 
   /// It may run before the prior grid ends: it reads no values, and L2 is where that grid's writes land.
   __device__ void prefetch_lead() const {
-    const SubblockOffsets offsets = locate();
+    const SubblockOffsets offsets = locate(params_.subblock_stride);
     const int end = min(params_.lead, min(32, end_ - subblock_));
 #pragma unroll 2
     for (int lane = 0; lane < end; lane++) {
       Weights::prefetch(weights_, shuffle(offsets.weights, lane), params_.weights.pitch);
+    }
+  }
+
+  /// Likewise, with one instruction for each subblock. Its lines may be fractions of its block's, so it asks instead
+  /// for as many bytes in one piece, and the block's subblocks ask for the whole of it between them.
+  __device__ void prefetch_pieces(const schedule::WarpWork& work, int entry) const {
+    constexpr int kElements = Weights::kSide * kDepth;
+    const Operand& weights = params_.weights;
+    const int64_t feature_stride = params_.k_major ? weights.pitch * kUnit : kDepth;
+    const Origin column(weights.data, entry * weights.batch_stride + work.feature_in_block * feature_stride);
+    const int32_t offsets = locate(params_.k_major ? kElements / kUnit : params_.subblock_stride).weights;
+    const int end = min(params_.lead, end_ - subblock_);
+#pragma unroll 1
+    for (int lane = 0; lane < end; lane++) {
+      const uint64_t piece = column.at(shuffle(offsets, lane));
+      if (lane_index() == 0) bulk_prefetch_to_l2(piece, 2 * kElements);
     }
   }
 
@@ -80,15 +97,25 @@ class Mainloop {
     return {entry.x, entry.y};
   }
 
-  [[nodiscard]] __device__ SubblockOffsets locate() const {
+  /// `stride` is that of the weights along the depth.
+  [[nodiscard]] __device__ SubblockOffsets locate(int32_t stride) const {
     const auto in_block = static_cast<int32_t>(params_.subblocks_per_block.remainder(own_subblock(subblock_)));
     const int32_t in_matrix = next_.cross * static_cast<int32_t>(params_.subblocks_per_block.value()) + in_block;
-    return {next_.block * params_.block_stride + (params_.dense ? in_matrix : in_block) * params_.subblock_stride,
-            in_matrix * (Weights::kHas8Bits ? params_.input_step : kDepth / kUnit)};
+    return {next_.block * params_.block_stride + (params_.dense ? in_matrix : in_block) * stride,
+            in_matrix * (Weights::kHas8Bits || kDepth == 16 ? params_.input_step : kDepth / kUnit)};
+  }
+
+  /// Whether a step loads its `i`th subblock.
+  [[nodiscard]] __device__ auto loads(int i) const {
+    if constexpr (takes_pieces(Weights::kHas8Bits, Weights::kSide, kRows)) {
+      return i == 0 || subblock_ + i < end_;
+    } else {
+      return std::true_type{};
+    }
   }
 
   __device__ void add_step(Sums& sums) {
-    const SubblockOffsets offsets = locate();
+    const SubblockOffsets offsets = locate(params_.subblock_stride);
     const int32_t block = next_.block;
     next_ = look_up(subblock_ + kSubblocks);
     Weights weights[kSubblocks];
@@ -97,13 +124,13 @@ class Mainloop {
       constexpr Reuse kReuse = whole_lines ? Reuse::kOnceWithNeighbours : Reuse::kOnce;
 #pragma unroll
       for (int i = 0; i < kSubblocks; i++)
-        weights[i].template load<kReuse>(weights_, shuffle(offsets.weights, i), params_.weights.pitch);
+        weights[i].template load<kReuse>(loads(i), weights_, shuffle(offsets.weights, i), params_.weights.pitch);
     });
 #pragma unroll
     for (int i = 0; i < kSubblocks; i++) {
       // 8-bit weights take L1 less time than their activations' rows do, so a repeated subblock reads only one.
       const bool is_repeat = Weights::kHas8Bits && i > 0 && subblock_ + i >= end_;
-      inputs[i].load(input_, shuffle(offsets.input, i), is_repeat ? 0 : params_.input.pitch, last_row_);
+      inputs[i].load(loads(i), input_, shuffle(offsets.input, i), is_repeat ? 0 : params_.input.pitch, last_row_);
     }
     if constexpr (Weights::kHas8Bits) {
       multiply_8_bits(weights, inputs, sums);

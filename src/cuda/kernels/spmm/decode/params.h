@@ -20,6 +20,11 @@ inline constexpr int kUnit = 8;
 /// The tallest tile needs twice the registers.
 BSGEMM_PORTABLE constexpr int most_warps(int tile_rows) { return tile_rows == kTallestTile ? 8 : 16; }
 
+/// Whether a kernel has Params::in_pieces, and skips the loads past a share's end. The others were no quicker so.
+BSGEMM_PORTABLE constexpr bool takes_pieces(bool has_8_bits, int side, int tile_rows) {
+  return !has_8_bits && side == 32 && tile_rows == kShortestTile;
+}
+
 /// Which kernel runs, and on how many threads.
 struct KernelShape {
   int side;       ///< Of a subblock: 16 or 32.
@@ -39,8 +44,9 @@ struct Params {
   const schedule::WarpWork* work_list;
   const LineEntry* entries;
   schedule::FastDivmod subblocks_per_block;  ///< Along the depth.
-  int32_t rows, features;
+  int32_t rows, depth, features;
   int32_t lead;        ///< How many of its subblocks a warp asks L2 for while the grid before is still running.
+  bool in_pieces;      ///< Whether it asks for contiguous pieces of packed blocks, and for the activations too.
   bool whole_lines;    ///< Whether the 128 bytes round any weight are all of present blocks.
   bool bfloat, dense;  ///< The inputs' type and the weights' storage.
   bool k_major;        ///< Otherwise the weights are contiguous along the features.
@@ -53,11 +59,9 @@ struct Params {
   float* partial_sums;  ///< [entries, partials, rows, side].
   int32_t partials;
   Epilogue epilogue;
-
-  /// For 8-bit weights.
   DType weight_type;
   int32_t input_step;  ///< In units, from what one subblock multiplies to what the next does.
-  Scales scales;
+  Scales scales;       ///< For 8-bit weights.
 };
 
 struct Instance {

@@ -5,12 +5,14 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/kernels/spmm/decode/params.h"
 #include "cuda/parts/fragment.cuh"
 #include "cuda/parts/static_switch.cuh"
 #include "cuda/parts/widen.cuh"
 #include "cuda/ptx/sm80/memory.cuh"
+#include "cuda/ptx/sm80/streaming.cuh"
 
 namespace bsgemm::cuda::decode {
 
@@ -37,6 +39,16 @@ __device__ __forceinline__ int quarter_start() {
   return lane_index() % 4 * (kSide / 4);
 }
 
+/// `wanted` is a bool, or std::true_type for a load with no condition.
+template <Reuse kReuse, typename Wanted, int kWords>
+__device__ __forceinline__ void load_words(Wanted wanted, uint32_t (&words)[kWords], uint64_t from) {
+  if constexpr (std::is_same_v<Wanted, bool>) {
+    load_global_if<kReuse>(wanted, words, from);
+  } else {
+    load_global<kReuse>(words, from);
+  }
+}
+
 /// A lane's quarters of a subblock's kSide lines, which are kLength 16-bit elements long, and kStep apart.
 template <int kSide, int kLength, int kStep>
 struct LaneLines {
@@ -47,10 +59,10 @@ struct LaneLines {
   __device__ static int start() { return quarter_start<kLength>(); }
 
   /// `origin` is this lane's first quarter in a subblock at offset 0.
-  template <Reuse kReuse>
-  __device__ void load(const Origin& origin, int32_t offset, int32_t pitch) {
+  template <Reuse kReuse, typename Wanted>
+  __device__ void load(Wanted wanted, const Origin& origin, int32_t offset, int32_t pitch) {
 #pragma unroll
-    for (int i = 0; i < kQuarters; i++) load_global<kReuse>(quarters[i], origin.at(offset + kStep * i * pitch));
+    for (int i = 0; i < kQuarters; i++) load_words<kReuse>(wanted, quarters[i], origin.at(offset + kStep * i * pitch));
   }
 
   /// Asks L2 for the same subblock, with a lane for each 32 bytes.
@@ -124,12 +136,13 @@ struct InputSubblock {
   }
 
   /// `origin` is this lane's quarter of the first row. Rows past `last_row` repeat it.
-  __device__ void load(const Origin& origin, int32_t offset, int32_t pitch, int last_row) {
+  template <typename Wanted>
+  __device__ void load(Wanted wanted, const Origin& origin, int32_t offset, int32_t pitch, int last_row) {
 #pragma unroll
     for (int i = 0; i < kRows / 8; i++) {
       const uint64_t first = origin.at(offset + min(8 * i + lane_index() / 4, last_row) * pitch);
 #pragma unroll
-      for (int j = 0; j < kLoads; j++) load_global<Reuse::kOften>(quarters[i][j], first + 16 * j);
+      for (int j = 0; j < kLoads; j++) load_words<Reuse::kOften>(wanted, quarters[i][j], first + 16 * j);
     }
   }
 };
