@@ -182,7 +182,9 @@ class GradientEnding {
 #pragma unroll 1
       for (int half = 0; half < 2; half++) buffers_.store_rows(half, params_.dz, tile, col, half);
     } else {
-      held_.put(box_++, buffers_, 0);
+      held_.put(0, buffers_, 0);
+      held_.drop_first_box();
+      box_++;
       phase_ = -1;
       buffers_.sync();
       buffers_.store_rows(0, params_.out, tile, col);
@@ -239,22 +241,22 @@ class GradientEnding {
   }
 
   __device__ __forceinline__ void differentiate(int j) {
-    HalfFragment sums, gates, values;
+    HalfFragment gates, values;
     SmemFragments<false>::load(gates, buffers_.fragment(0, j));
     SmemFragments<false>::load(values, buffers_.fragment(1, j));
-    held_.get(box_ * kBoxFragments + j, sums);
-    if (params_.gradient.activation == Activation::kSilu) {
-      differentiate<4>(sums, gates, values,
-                       [](auto& z, auto& derivative) { grouped::quick_silu_with_derivative(z, derivative); });
-    } else {
-      differentiate<2>(sums, gates, values, [&](auto& z, auto& derivative) BSGEMM_INLINED {
-        grouped::activate_with_derivative(params_.gradient.activation, params_.gradient.slope.read<float>(), z,
-                                          derivative);
-      });
-    }
+    held_.rotate_first_box([&](HalfFragment& sums) BSGEMM_INLINED {
+      if (params_.gradient.activation == Activation::kSilu) {
+        differentiate<4>(sums, gates, values,
+                         [](auto& z, auto& derivative) { grouped::quick_silu_with_derivative(z, derivative); });
+      } else {
+        differentiate<2>(sums, gates, values, [&](auto& z, auto& derivative) BSGEMM_INLINED {
+          grouped::activate_with_derivative(params_.gradient.activation, params_.gradient.slope.read<float>(), z,
+                                            derivative);
+        });
+      }
+    });
     SmemFragments<false>::store(gates, buffers_.fragment(0, j));
     SmemFragments<false>::store(values, buffers_.fragment(1, j));
-    held_.set(box_ * kBoxFragments + j, sums);
   }
 
   /// Replaces the sums by the weighted activation, and the others by their gradients: a few at a time, for want of

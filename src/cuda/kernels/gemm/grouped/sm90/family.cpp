@@ -65,8 +65,7 @@ class WgmmaFamily final : public GroupedFamily {
     const std::string_view hinted = call.variant_of(kFamily);
     // Where most groups have one row of tiles, a pair has nothing to share.
     const int64_t usual_rows = gemm.sums_rows ? gemm.a.cols : gemm.rows / int64_t{gemm.groups};
-    const bool pairs = gpu_.multiprocessors > 1 && !hinted.starts_with(kAlone) &&
-                       (hinted.starts_with(kPair) || usual_rows > kGroupedRows);
+    const bool pairs = gpu_.multiprocessors > 1 && hinted != kAlone && (hinted == kPair || usual_rows > kGroupedRows);
     return Choice{{.family = kFamily,
                    .variant = pairs ? kPair : kAlone,
                    .tile_rows = pairs ? 2 * kGroupedRows : kGroupedRows,
@@ -81,13 +80,10 @@ class WgmmaFamily final : public GroupedFamily {
     first_launch_.prepare(prepare_grouped_kernels);
     const GroupedGemm gemm = oriented(call.gemm);
     const int32_t rows = gemm.rows, cols = gemm.out_cols();
-    const std::string_view hinted = call.variant_of(kFamily);
     GroupedParams params{.gemm = gemm,
                          .ranks = choice.info.tile_rows / kGroupedRows,
                          .out_cols = cols,
-                         .tiles_across = gemm.tiles_across(kGroupedCols),
-                         .eager = hinted.starts_with("eager") ? hinted.back() - '0' : 0,
-                         .prefetch = hinted.starts_with("ahead") ? hinted.back() - '0' : 0};
+                         .tiles_across = gemm.tiles_across(kGroupedCols)};
     describe_inputs(params);
     GroupedEnding ending = ending_of(gemm);
     if (ending != GroupedEnding::kGeneral && gemm.sums_rows) {

@@ -34,10 +34,6 @@ class Chores {
   __device__ Chores(Ending& ending, int32_t terms, int warpgroup)
       : ending_(ending), terms_(terms), wait_(terms / 2 * warpgroup) {}
 
-  [[nodiscard]] __device__ bool is_due() const {
-    return ending_.has_chores() && wait_ < ending_.most_chores() * kBoxSide;
-  }
-
   /// Does one if it is due after another step, or `at_once`. Returns whether any are left.
   __device__ __forceinline__ bool advance(const grouped::GroupedTile& tile, bool at_once) {
     if (!ending_.has_chores()) return false;
@@ -60,13 +56,7 @@ class StageInUse {
  public:
   __device__ StageInUse(const Pipeline& pipeline, int ranks) : empty_(pipeline.first_empty(), ranks) {}
 
-  /// If `briefly`, it waits for the multiplies and releases the stage at once.
-  __device__ __forceinline__ void hold(const Pipeline& pipeline, bool briefly) {
-    barrier_ = pipeline.barrier_offset();
-    if (!briefly) return;
-    wgmma_wait();
-    release();
-  }
+  __device__ __forceinline__ void hold(const Pipeline& pipeline) { barrier_ = pipeline.barrier_offset(); }
   __device__ __forceinline__ void release() {
     if (barrier_ != kNone) empty_.arrive(barrier_);
     barrier_ = kNone;
@@ -111,7 +101,7 @@ __device__ __forceinline__ void consume(const GroupedParams& params, Pipeline pi
         if (has_rows) multiply_step<Half, kSumsRows>(params, sums, pipeline.data(), warpgroup, left, left < terms);
         wgmma_wait<1>();
         in_use.release();
-        in_use.hold(pipeline, params.eager == 2 || (params.eager == 1 && chores.is_due()));
+        in_use.hold(pipeline);
         pipeline.advance();
         left -= kBoxSide;
       }

@@ -52,8 +52,6 @@ struct GroupedParams {
   grouped::FusedGradient gradient;
   int32_t ranks;  ///< 2 for pairs of CTAs.
   int32_t out_cols, tiles_across;
-  int32_t eager;     ///< Consumers release a stage before their next step: 1 ahead of a chore, and 2 always.
-  int32_t prefetch;  ///< How many steps ahead gathered rows are asked of L2, if any.
 };
 
 /// Once for each device, with that device current.

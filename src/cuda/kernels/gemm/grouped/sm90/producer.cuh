@@ -43,24 +43,20 @@ class GroupedProducer {
 
   __device__ __forceinline__ void run() {
     const int shift = params_.ranks - 1;
-    const auto tiles_of = [&](int32_t rows) {
-      return PairTiles{ceil_div(kSumsRows ? gemm_.a.cols : rows, kGroupedRows), params_.tiles_across};
-    };
-    const auto items_of = [&](int32_t rows) {
-      const PairTiles tiles = tiles_of(rows);
-      return shift == 1 ? tiles.items() : static_cast<uint32_t>(tiles.down * tiles.across);
-    };
     wait_for_prior_grid();
     grouped::GroupCursor<uint32_t> cursor;
-    grouped::GroupItem<uint32_t> item{};
+    Work work{};
+    // Each tile is found one ahead, so that its first indices can be loaded beside the tile before.
 #pragma unroll 1
-    for (uint32_t index = blockIdx.x >> shift; cursor.find(gemm_, index, items_of, item); index += gridDim.x >> shift) {
-      const PairTiles tiles = tiles_of(item.rows);
-      bool shares_b = false;
-      const TilePosition position =
-          shift == 1 ? tiles.position(item.index, rank(), shares_b) : banded_tile(item.index, tiles.down, tiles.across);
-      load_tile(grouped::tile_at<kGroupedRows>(gemm_, kSumsRows, item, position, gemm_.out_cols_of(kGroupedCols)),
-                shares_b);
+    for (uint32_t index = blockIdx.x >> shift;; index += gridDim.x >> shift) {
+      const Work next = find(cursor, index);
+      if (work.exists()) {
+        load_tile(work.tile, work.shares_b, next.tile);
+      } else {
+        load_index(own_row(next.tile, 0));
+      }
+      if (!next.exists()) break;
+      work = next;
     }
     pipeline_.producer_acquire();
     announce({});
@@ -73,6 +69,35 @@ class GroupedProducer {
   static constexpr int kWarpLines = (kSumsRows ? kBoxSide : kGroupedRows) / kProducerWarps;
   static constexpr int kLineVectors = (kSumsRows ? kGroupedRows : kBoxSide) / 8;
 
+  /// A warp's lanes hold the indices of so many steps at a time. Unless rows are summed, all steps have the same.
+  static constexpr int kIndexedSteps = 32 / kWarpLines;
+
+  struct Work {
+    grouped::GroupedTile tile{.group = -1};
+    bool shares_b = false;
+
+    [[nodiscard]] __device__ bool exists() const { return tile.group >= 0; }
+  };
+
+  __device__ __forceinline__ Work find(grouped::GroupCursor<uint32_t>& cursor, uint32_t index) const {
+    const bool pairs = params_.ranks > 1;
+    const auto tiles_of = [&](int32_t rows) {
+      return PairTiles{ceil_div(kSumsRows ? gemm_.a.cols : rows, kGroupedRows), params_.tiles_across};
+    };
+    const auto items_of = [&](int32_t rows) {
+      const PairTiles tiles = tiles_of(rows);
+      return pairs ? tiles.items() : static_cast<uint32_t>(tiles.down * tiles.across);
+    };
+    Work work;
+    grouped::GroupItem<uint32_t> item{};
+    if (!cursor.find(gemm_, index, items_of, item)) return work;
+    const PairTiles tiles = tiles_of(item.rows);
+    const TilePosition position =
+        pairs ? tiles.position(item.index, rank(), work.shares_b) : banded_tile(item.index, tiles.down, tiles.across);
+    work.tile = grouped::tile_at<kGroupedRows>(gemm_, kSumsRows, item, position, gemm_.out_cols_of(kGroupedCols));
+    return work;
+  }
+
   [[nodiscard]] __device__ static int rank() { return static_cast<int>(blockIdx.x % 2); }
 
   __device__ void announce(const grouped::GroupedTile& tile) {
@@ -80,7 +105,8 @@ class GroupedProducer {
     slot_.advance();
   }
 
-  __device__ __forceinline__ void load_tile(const grouped::GroupedTile& tile, bool shares_b) {
+  __device__ __forceinline__ void load_tile(const grouped::GroupedTile& tile, bool shares_b,
+                                            const grouped::GroupedTile& next) {
     const bool gathers = gemm_.a.gather.data != nullptr;
     const grouped::TileColumn column = grouped::TileColumn::at<kBoxSide>(gemm_, tile.col, warp_ * kBoxSide);
     // A box that is wholly outside is not loaded. Whatever lies in its place goes into sums that are never written.
@@ -89,8 +115,7 @@ class GroupedProducer {
     const bool loads_b = has_b && (!shares_b || warp_ % 2 == rank()) && lane_index() == 0;
     const int box_bytes = (int{has_a} + int{has_b}) * kBoxBytes;
     const auto b_col = static_cast<int32_t>(column.in_b);
-    grouped::GatherIndex index;
-    load_index(index, tile, 0);
+    int32_t sources = take_sources(tile, 0, next);
     pipeline_.producer_acquire();
     // The sum of an empty group is one step of zeros.
     announce({tile.group, tile.row, tile.col, tile.rows, 0, max(tile.terms, 1)});
@@ -101,11 +126,12 @@ class GroupedProducer {
       if (!is_ragged && loads_b) load_b(tile, term, b_col, shares_b);
       if (!is_ragged && has_a && lane_index() == 0) load_a(tile, term);
       __syncwarp();
-      if (gathers || is_ragged) copy_step(tile, term, b_col, is_ragged, index);
+      if (gathers || is_ragged) copy_step(tile, term, b_col, is_ragged, sources);
       if (lane_index() == 0) full.arrive_and_expect_tx(is_ragged ? 0 : box_bytes);
       pipeline_.advance();
       term += kBoxSide;
       if (term >= tile.terms) return;
+      if (kSumsRows && term % (kIndexedSteps * kBoxSide) == 0) sources = take_sources(tile, term, next);
       pipeline_.producer_acquire();
     }
   }
@@ -127,18 +153,27 @@ class GroupedProducer {
     }
   }
 
+  /// The rows of a for the lanes' lines, in the steps from `term`. It starts to load the indices that follow: a load
+  /// returns only after the warp's earlier copies, so one that is needed soon would leave just one step in flight.
+  __device__ __forceinline__ int32_t take_sources(const grouped::GroupedTile& tile, int32_t term,
+                                                  const grouped::GroupedTile& next) {
+    if (gemm_.a.gather.data == nullptr) return own_row(tile, term);
+    const int32_t sources = index_.source(gemm_.a.rows), later = term + kIndexedSteps * kBoxSide;
+    load_index(kSumsRows && later < tile.terms ? own_row(tile, later) : own_row(next, 0));
+    return sources;
+  }
+
+  __device__ __forceinline__ void load_index(int32_t row) {
+    index_.load(gemm_.a.gather, row, row >= 0 && gemm_.a.gather.data != nullptr);
+  }
+
   /// What goes by cp.async.
   __device__ __forceinline__ void copy_step(const grouped::GroupedTile& tile, int32_t term, int32_t b_col,
-                                            bool is_ragged, grouped::GatherIndex& index) const {
-    const int32_t source = gemm_.a.gather.data != nullptr ? index.source(gemm_.a.rows) : own_row(tile, term);
-    gather_rows(source, kSumsRows ? tile.row : term);
+                                            bool is_ragged, int32_t sources) const {
+    gather_rows(sources, static_cast<uint32_t>(term) / kBoxSide % kIndexedSteps * kWarpLines,
+                kSumsRows ? tile.row : term);
     if (is_ragged) copy_b(tile, term, b_col);
-    if (kSumsRows) load_index(index, tile, term + kBoxSide);
     pipeline_.full().track_cp_async();
-    if (const int32_t ahead = term + params_.prefetch * kBoxSide;
-        !kSumsRows && ahead > term && ahead < tile.terms && source >= 0) {
-      prefetch_to_l2(static_cast<const uint16_t*>(gemm_.a.view.data) + source * gemm_.a.view.row_stride + ahead);
-    }
     __syncwarp();
   }
 
@@ -160,21 +195,15 @@ class GroupedProducer {
     }
   }
 
-  /// Of the product's rows, the one that is this lane's line of a in the step from `term`, or -1.
+  /// Of the product's rows, the one that is this lane's line of a in the steps from `term`, or -1.
   [[nodiscard]] __device__ int32_t own_row(const grouped::GroupedTile& tile, int32_t term) const {
-    const int line = term + warp_ * kWarpLines + lane_index() % kWarpLines;
+    const int line = term + lane_index() / kWarpLines * kBoxSide + warp_ * kWarpLines + lane_index() % kWarpLines;
     if constexpr (kSumsRows) return line < tile.terms ? tile.first_term + line : -1;
     return line < tile.rows ? tile.row + line : -1;
   }
 
-  __device__ __forceinline__ void load_index(grouped::GatherIndex& index, const grouped::GroupedTile& tile,
-                                             int32_t term) const {
-    const int32_t row = own_row(tile, term);
-    index.load(gemm_.a.gather, row, row >= 0 && gemm_.a.gather.data != nullptr);
-  }
-
-  /// Lays out the warp's lines as TMA would, from a's column `first_col` on. Lane l has the `source` of line l.
-  __device__ __forceinline__ void gather_rows(int32_t source, int32_t first_col) const {
+  /// Lays out the warp's lines as TMA would, from a's column `first_col` on. Their `sources` start at `first_lane`.
+  __device__ __forceinline__ void gather_rows(int32_t sources, uint32_t first_lane, int32_t first_col) const {
     constexpr int kLinesAtOnce = 32 / kLineVectors;
     const uint32_t vector = threadIdx.x % kLineVectors, first_line = threadIdx.x % 32 / kLineVectors;
     const uint32_t col = first_col + 8 * vector, cols = gemm_.a.cols;
@@ -185,7 +214,7 @@ class GroupedProducer {
 #pragma unroll
     for (int line = 0; line < kWarpLines; line += kLinesAtOnce) {
       grouped::copy_from_row((to ^ line % 8 * 16) + line * kBoxPitch, column, pitch,
-                             shuffle(source, static_cast<int>(first_line) + line), col < cols);
+                             shuffle(sources, static_cast<int>(first_lane + first_line) + line), col < cols);
     }
   }
 
@@ -194,6 +223,7 @@ class GroupedProducer {
   Pipeline pipeline_;
   int warp_;
   TileSlot slot_;
+  grouped::GatherIndex index_;
 };
 
 }  // namespace bsgemm::cuda::sm90

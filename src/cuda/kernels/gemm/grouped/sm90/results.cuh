@@ -81,10 +81,6 @@ class HeldSums {
     for (int i = 0; i < kWords; i++) words_[i] = __uint_as_float(round_pair<Half>(sums[2 * i], sums[2 * i + 1]));
   }
 
-  __device__ __forceinline__ void get(int index, HalfFragment& fragment) const {
-    branch_on<0, kTileFragments>(index, [&](int fixed) BSGEMM_INLINED { copy_out(fixed, fragment); });
-  }
-
   /// Of a gated tile: the output's fragment `index` comes from these two.
   __device__ __forceinline__ void get_gated(int index, HalfFragment& gates, HalfFragment& values) const {
     branch_on<0, kTileFragments / 2>(index, [&](int fixed) BSGEMM_INLINED {
@@ -93,11 +89,21 @@ class HeldSums {
     });
   }
 
-  __device__ __forceinline__ void set(int index, const HalfFragment& fragment) {
-    branch_on<0, kTileFragments>(index, [&](int fixed) BSGEMM_INLINED {
+  /// Lets `change` alter the first fragment, which then goes to the end of the first box. Moving the registers takes
+  /// less time than branching to them.
+  template <typename Change>
+  __device__ __forceinline__ void rotate_first_box(Change change) {
+    HalfFragment fragment;
+    copy_out(0, fragment);
+    change(fragment);
 #pragma unroll
-      for (int i = 0; i < 4; i++) move_register(words_[4 * fixed + i], __uint_as_float(fragment[i]));
-    });
+    for (int i = 0; i < kBoxWords; i++)
+      move_register(words_[i], i + 4 < kBoxWords ? words_[i + 4] : __uint_as_float(fragment[i % 4]));
+  }
+
+  __device__ __forceinline__ void drop_first_box() {
+#pragma unroll
+    for (int i = kBoxWords; i < kWords; i++) move_register(words_[i - kBoxWords], words_[i]);
   }
 
   /// Copies one of the tile's boxes to a buffer.
@@ -114,7 +120,7 @@ class HeldSums {
   }
 
  private:
-  static constexpr int kWords = 4 * kTileFragments;
+  static constexpr int kWords = 4 * kTileFragments, kBoxWords = 4 * kBoxFragments;
 
   /// Calls `body(index)` from a branch in which it is a constant.
   template <int kFirst, int kCount, typename Body>
