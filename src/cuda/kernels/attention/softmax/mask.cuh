@@ -20,16 +20,17 @@ struct WarpBand {
 template <int kFragments>
 class StepMask {
  public:
-  /// Lane i brings the first column of fragment i modulo kFragments, and whether the pattern has it for this warp.
+  /// Lane i brings the first column of fragment i, and whether the pattern has it for this warp. Later lanes may
+  /// repeat them, or bring none.
   __device__ StepMask(const WarpBand& band, int32_t col, bool in_pattern) : band_(band), col_(col) {
     constexpr int32_t kLast = kFragmentSide - 1;
     const bool present = in_pattern && col + kLast >= band.low && col <= band.high + kLast && col < band.cols;
     const bool whole = col >= band.low + kLast && col + kLast <= band.high && col + kLast < band.cols;
-    absent_ = ballot(!present);
+    absent_ = ballot(!present) & kAllFragments;
     partial_ = ballot(present && !whole);
   }
 
-  [[nodiscard]] __device__ bool hides_all() const { return absent_ == kAllLanes; }
+  [[nodiscard]] __device__ bool hides_all() const { return absent_ == kAllFragments; }
 
   /// Overwrites the hidden elements. A product with zero would let a NaN through.
   __device__ __forceinline__ void fill(float hidden, float (&scores)[8 * kFragments]) const {
@@ -54,6 +55,8 @@ class StepMask {
   }
 
  private:
+  static constexpr uint32_t kAllFragments = (1U << kFragments) - 1;
+
   const WarpBand& band_;
   int32_t col_;
   uint32_t absent_, partial_;

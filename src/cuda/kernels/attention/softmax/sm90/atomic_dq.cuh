@@ -75,7 +75,8 @@ class AtomicDq {
 
   /// The sums of the step's queries that are this warp's rows of the product, or -1.
   [[nodiscard]] __device__ int32_t target_of(const Tile& tile, const Step& step) const {
-    const uint2 fragment = load_shared_pair(storage_.fragment(step.operands[0].stage, warp_ % 4));
+    const uint2 all = storage_.load_fragments(step.operands[0].stage);
+    const uint2 fragment = {shuffle(all.x, warp_ % 4), shuffle(all.y, warp_ % 4)};
     if (fragment.y == 0 || int64_t{fragment.x} >= params_.tiling.call.queries) return -1;
     const auto head = static_cast<int32_t>(fragment.y >> kAttentionRowGroups);
     return static_cast<int32_t>(params_.statistics_of(tile.batch, head, static_cast<int32_t>(fragment.x)) -

@@ -20,7 +20,7 @@ struct Step {
     uint32_t stage, parity;
     Mbarrier full;
   } operands[2];
-  uint32_t arrivals;  ///< That each warp owes at the empty barriers.
+  uint32_t arrivals;  ///< That each arriving lane owes at the empty barriers.
 };
 
 /// One warpgroup's steps of an item.
@@ -114,12 +114,14 @@ class AttentionConsumer {
   }
   template <int kOperand>
   __device__ __forceinline__ void release(const Step& step) const {
-    ring<kOperand>().empty(step.operands[kOperand].stage).arrive_for_warp(step.arrivals);
+    ring<kOperand>().release(step.operands[kOperand].stage, step.arrivals);
   }
 
   /// While the warp holds the step's first operand.
-  [[nodiscard]] __device__ StepMask<kStepFragments> mask_of(const Step& step, const WarpBand& band) const {
-    const uint2 fragment = load_shared_pair(storage.fragment(step.operands[0].stage, lane_index() % kStepFragments));
+  [[nodiscard]] __device__ uint2 fragments_of(const Step& step) const {
+    return storage.load_fragments(step.operands[0].stage);
+  }
+  [[nodiscard]] __device__ StepMask<kStepFragments> mask_of(uint2 fragment, const WarpBand& band) const {
     return {band, static_cast<int32_t>(fragment.x), (fragment.y >> warp & 1) != 0};
   }
 

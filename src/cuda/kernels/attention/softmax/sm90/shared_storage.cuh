@@ -8,12 +8,13 @@
 #include "cuda/parts/sm90/pipeline.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
 #include "cuda/ptx/sm80/memory.cuh"
+#include "cuda/ptx/sm90/arrival.cuh"
 
 namespace bsgemm::cuda::sm90 {
 
 /// A ring whose stages are each for one warpgroup or for both. A warpgroup that skips stages cannot tell a barrier's
 /// phase from the lap, so each stage has a full barrier for each Owner, all of whose phases its waiters see.
-template <uint32_t kStageCount, uint32_t kStageBytes>
+template <uint32_t kStageCount, uint32_t kStageBytes, uint32_t kLoadingLanes, uint32_t kArrivingLanes>
 struct OwnedRing {
   static constexpr uint32_t kStages = kStageCount, kBytes = kStages * kStageBytes, kBarrierBytes = kStages * 32;
 
@@ -23,14 +24,22 @@ struct OwnedRing {
   [[nodiscard]] __device__ Mbarrier full(uint32_t stage, uint32_t owner) const {
     return {barriers + stage * 32 + owner * 8};
   }
-  /// It counts every consumer warp, so the warps of a sole owner arrive twice.
+  /// It counts every consumer warp, so those of a sole owner arrive twice.
   [[nodiscard]] __device__ Mbarrier empty(uint32_t stage) const { return full(stage, 3); }
+  __device__ void release(uint32_t stage, uint32_t arrivals) const {
+    if constexpr (kArrivingLanes == 1) {
+      empty(stage).arrive_for_warp(arrivals);
+    } else {
+      arrive_from_lanes<kArrivingLanes>(empty(stage), arrivals);
+    }
+  }
 
   /// Called by one warp.
   __device__ void init() const {
     static_assert(kStages <= 8);
     const uint32_t lane = lane_index();
-    if (lane < 4 * kStages) full(lane / 4, lane % 4).init(lane % 4 == 3 ? kAttentionRowGroups : 1);
+    if (lane < 4 * kStages)
+      full(lane / 4, lane % 4).init(lane % 4 == 3 ? kAttentionRowGroups * kArrivingLanes : kLoadingLanes);
   }
 };
 
@@ -45,8 +54,12 @@ struct AttentionStorage {
   static constexpr uint32_t kStatisticsBytes = kShape.transposed() ? kStepFragments * sizeof(QueryStatistics) : 0;
   static constexpr uint32_t kItems = 4, kLoaderWarps = 3;
 
+  /// Each lane that writes or reads fragment() or statistics() arrives, since racecheck orders its accesses only by its
+  /// own arrival.
+  static constexpr uint32_t kStatisticsLanes = kStatisticsBytes > 0 ? 32 : 1;
   template <int kOperand>
-  using Ring = OwnedRing<ring_stages(kShape, kOperand), kColOperandBytes>;
+  using Ring = OwnedRing<ring_stages(kShape, kOperand), kColOperandBytes, kStepFragments,
+                         kOperand == 0 ? kStepFragments : kStatisticsLanes>;
 
   static constexpr bool kTransposed = kShape.transposed(), kAddsDq = kShape.adds_dq();
   static constexpr uint32_t kGradientsAt = 2 * kRowsBytes, kGradientsBytes = kAddsDq ? 2 * kRowBoxBytes : 0;
@@ -73,6 +86,10 @@ struct AttentionStorage {
   [[nodiscard]] __device__ uint32_t fragment(uint32_t stage, uint32_t index) const {
     return base + kFragmentsAt + (stage * kStepFragments + index) * sizeof(uint2);
   }
+  /// Lane i gets fragment i, and later lanes zeros.
+  [[nodiscard]] __device__ uint2 load_fragments(uint32_t stage) const {
+    return load_shared_pair_in_lanes<kStepFragments>(fragment(stage, lane_index()));
+  }
   /// With a stage of the second ring.
   [[nodiscard]] __device__ uint32_t statistics(uint32_t stage, uint32_t fragment) const {
     return base + kStatisticsAt + stage * kStatisticsBytes + fragment * sizeof(QueryStatistics);
@@ -94,21 +111,23 @@ struct AttentionStorage {
   __device__ void init() const {
     rows().init(1, kAddsDq ? kAttentionRowGroups : kAttentionRowGroups / 2);
     if constexpr (kAddsDq) score_gradients().init(kAttentionRowGroups, kAttentionRowGroups);
-    items().init(1, kAttentionRowGroups + kLoaderWarps);
+    items().init(1, 32 * (kAttentionRowGroups + kLoaderWarps));
     if (warp_index() == 8) ring<0>().init();
     if (warp_index() == 9) ring<1>().init();
-    if (warp_index() == 10 && lane_index() < 3) Mbarrier{base + kItemWantedAt + 8 * lane_index()}.init(1);
+    if (warp_index() == 10 && lane_index() < 2) loaded(lane_index()).init(kStepFragments);
+    if (warp_index() == 11 && lane_index() == 0) item_wanted().init(1);
   }
 
   /// Calls `body(tile)` for each of the CTA's work items: tiles whose spans are those of one split.
   template <typename Body>
   __device__ __forceinline__ void for_each_item(Body body) const {
 #pragma unroll 1
-    for (Pipeline queue = items();; queue.consumer_release()) {
+    for (Pipeline queue = items();; queue.advance()) {
       queue.consumer_wait();
       const Tile& tile = *shared_pointer<Tile>(queue.data());
       if (warp_uniform(int{tile.splits}) == 0) return;
       body(tile);
+      queue.empty().arrive();
     }
   }
 };
