@@ -69,7 +69,10 @@ template <AttentionShape kShape, typename Half>
 class Backward {
  public:
   __device__ Backward(const AttentionParams& params, AttentionStorage<kShape> storage, int warp)
-      : warp_(params, storage, warp), dq_(params, storage, warp), scale_(params.tiling.call.scale.read<float>()) {}
+      : warp_(params, storage, warp),
+        turns_(warp_.warpgroup()),
+        dq_(params, storage, warp),
+        scale_(params.tiling.call.scale.read<float>()) {}
 
   __device__ __forceinline__ void run(const Tile& tile) {
     const WarpgroupSteps steps = warp_.steps_of(tile);
@@ -115,6 +118,7 @@ class Backward {
     const auto take_step = [&](uint32_t index, auto follows) BSGEMM_INLINED {
       const Step taken = step;
       Scores p, ds;
+      turns_.wait(taken);
       if constexpr (follows) start_sums();
       warp_.template wait_for<0>(step);
       wgmma_fence();
@@ -138,6 +142,7 @@ class Backward {
       } else {
         start_dp();
       }
+      turns_.pass(taken);
 
       wgmma_wait<1>();
       fence_accumulators(p);
@@ -178,6 +183,7 @@ class Backward {
   }
 
   Consumer warp_;
+  Turns<kHasDv && !kAddsDq> turns_;
   AtomicDq<kShape, Half> dq_;
   float scale_;
 };

@@ -46,6 +46,27 @@ class WarpgroupSteps {
   uint32_t first_, shared_, own_, others_, warpgroup_;
 };
 
+/// Makes the warpgroups start the products of their shared steps in turn (ping-pong), so that one's arithmetic runs
+/// beside the other's products.
+template <bool kEnforced>
+class Turns {
+ public:
+  __device__ explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (kEnforced && warpgroup == 1) named_barrier_arrive<kThreads>(1);
+  }
+
+  __device__ void wait(const Step& step) const {
+    if (kEnforced && step.arrivals == 1) named_barrier_sync<kThreads>(1 + warpgroup_);
+  }
+  __device__ void pass(const Step& step) const {
+    if (kEnforced && step.arrivals == 1) named_barrier_arrive<kThreads>(2 - warpgroup_);
+  }
+
+ private:
+  static constexpr int kThreads = 32 * kAttentionRowGroups;
+  int warpgroup_;
+};
+
 template <AttentionShape kShape, typename Half>
 class AttentionConsumer {
  public:
