@@ -24,7 +24,7 @@ std::vector<int32_t> tabulate_covered_blocks(const Pattern& pattern, const Patte
 class CoveredGradientFamily : public SparseFamily {
  public:
   /// As launch(), for an output that is the covered layer's packed blocks: in 16 bits, with rows that start on 16
-  /// bytes, and with neither a gate nor an epilogue.
+  /// bytes and no negative stride, and with neither a gate nor an epilogue.
   virtual void launch_covered(const Product& product, const Choice& choice, const Launch& launch,
                               const CoveredBlocks& blocks) const = 0;
 };

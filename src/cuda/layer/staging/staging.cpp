@@ -250,7 +250,8 @@ class StagedSparse final : public SparseFamily {
   [[nodiscard]] bool writes_covered_blocks(const Product& product) const {
     return covered_writer_ != nullptr && is_gradient(product) && product.storage == Storage::kPacked &&
            only_rounds(product) && is_16_bit_float(product.out.dtype) && has_aligned_rows(product.out, 16) &&
-           kept_dimensions(product.batch) <= 1;
+           kept_dimensions(product.batch) <= 1 &&
+           std::min({product.out.block_stride, product.out.row_stride, product.out.batch_strides[0]}) >= 0;
   }
 
   [[nodiscard]] std::optional<StagedCall> stage_call(const Product& product, int32_t staging,
