@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 #include "core/portable.h"
@@ -18,14 +19,26 @@ BSGEMM_COUNTS_BITS inline int count_shared(const uint64_t* a, const uint64_t* b,
   return count;
 }
 
+/// Calls `body(words)`, with a constant for the shortest footprints. A loop over so few words takes longer than they
+/// do.
+template <typename Body>
+auto with_words(const Footprints& footprints, Body body) {
+  const size_t words = footprints[0].size();
+  if (words == 1) return body(std::integral_constant<size_t, 1>{});
+  if (words == 2) return body(std::integral_constant<size_t, 2>{});
+  if (words == 4) return body(std::integral_constant<size_t, 4>{});
+  return body(words);
+}
+
 /// The place of the first candidate that shares the most with `united`.
+template <typename Words>
 BSGEMM_COUNTS_BITS size_t find_closest(const Footprints& footprints, std::span<const int32_t> candidates,
-                                       const uint64_t* united) {
+                                       const uint64_t* united, Words words) {
+  const uint64_t* items = footprints[0].data();
   size_t closest = 0;
   int most = 0;
   for (size_t place = 0; place < candidates.size(); place++) {
-    const std::span<const uint64_t> bits = footprints[candidates[place]];
-    const int shared = count_shared(bits.data(), united, bits.size());
+    const int shared = count_shared(items + candidates[place] * words, united, words);
     if (shared > most) {
       most = shared;
       closest = place;
@@ -56,14 +69,17 @@ class Swapper {
 
   /// Swaps that gain nothing open the way for some that do, but must not stir up groups that are all alike.
   void run() {
-    int misses = gains_in_pass(1) ? 0 : 2;
-    while (misses < 2 && work_left_ >= pass_work(footprints_)) misses = gains_in_pass(0) ? 0 : misses + 1;
+    const auto gains = [&](int least_gain) {
+      return with_words(footprints_, [&](auto words) { return gains_in_pass(least_gain, words); });
+    };
+    int misses = gains(1) ? 0 : 2;
+    while (misses < 2 && work_left_ >= pass_work(footprints_)) misses = gains(0) ? 0 : misses + 1;
   }
 
  private:
   /// It starts with the last items, which had the least choice of fellows.
-  BSGEMM_COUNTS_BITS bool gains_in_pass(int least_gain) {
-    const size_t words = footprints_[0].size();
+  template <typename Words>
+  BSGEMM_COUNTS_BITS bool gains_in_pass(int least_gain, Words words) {
     const uint64_t *items = footprints_[0].data(), *fellows = fellows_[0].data();
     bool gained = false;
     for (int32_t a = footprints_.items() - 1; a >= size_ && work_left_ > 0; a--) {
@@ -145,7 +161,8 @@ void Grouper::start_group() { united_.fill(0); }
 
 int32_t Grouper::grow() {
   const auto candidates = std::span(order_).subspan(next_, std::min(window_, order_.size() - next_));
-  const size_t closest = united_size() == 0 ? 0 : find_closest(footprints_, candidates, united_.data());
+  const auto find = [&](auto words) { return find_closest(footprints_, candidates, united_.data(), words); };
+  const size_t closest = united_size() == 0 ? 0 : with_words(footprints_, find);
   std::rotate(candidates.data(), candidates.data() + closest, candidates.data() + closest + 1);
   const int32_t item = order_[next_++];
   const std::span<const uint64_t> bits = footprints_[item];

@@ -46,6 +46,8 @@ std::optional<SplitTiles> cut_into_splits(std::span<const TileHead> heads, const
                  .cost = cost};
   cut.cost.result_room = ResultRoom::kNone;
   cut.cost.col_tile_clocks.clear();
+  cut.cost.col_tile_clocks.reserve(wanted);
+  cut.heads.reserve(wanted * ranks);
   cut.cost.row_tile_clocks = 0;
   const auto is_output = [&](int32_t feature) { return feature >= 0 && feature < features; };
   for (size_t cta_tile = 0; cta_tile < heads.size(); cta_tile++) {

@@ -15,14 +15,16 @@ namespace {
 
 /// The hinted variant, or else all that suit the subblocks. Those of 16 x 16 cannot be multicast to a pair, and
 /// two warpgroups cannot share an odd number of strips.
-std::vector<SpmmVariant> variants_for(std::string_view hinted, const SubblockFormat& format) {
+std::vector<SpmmVariant> variants_for(std::string_view hinted, const SubblockFormat& format, const Pattern& pattern) {
+  const Geometry& geometry = pattern.geometry();
+  const double density = static_cast<double>(pattern.blocks()) / geometry.grid_rows() / geometry.grid_cols();
   std::vector<SpmmVariant> variants;
   for (const SpmmVariant& variant : kSpmmVariants) {
     if (format.side == 16 && variant.shape.row_ranks > 1) continue;
     if (has_two_warpgroups(format, variant.shape) && variant.shape.strips % 2 != 0) continue;
     if (variant.name == hinted) return {variant};
-    // Larger subblocks can be multicast, and have a variant of this tile that does so.
-    if (variant.shape.row_groups > 1 && variant.shape.ranks > 1 && format.side > 16) continue;
+    // This tile pays where weights that cannot be multicast are most of the traffic.
+    if (variant.shape.row_groups > 1 && variant.shape.ranks > 1 && (format.side > 16 || density < 0.4)) continue;
     // In fp8, sharing the activations was never the quickest. Pairs of two strips have been timed only in 16 bits.
     if (format.input_bytes == 1 && variant.shape.ranks > 1) continue;
     if (format.weight_bytes == 2 || variant.name.find('-') == std::string_view::npos) variants.push_back(variant);
@@ -91,7 +93,7 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
       forward ? std::pair(geometry.rows, geometry.cols) : std::pair(geometry.cols, geometry.rows);
   const Strips strips = form_strips(grid, format, features % 8 == 0 || depth > kShortSum);
   const std::vector<SpmmVariant> variants =
-      variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format);
+      variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format, layer.pattern);
   std::vector<SpmmShape> shapes(variants.size());
   std::ranges::transform(variants, shapes.begin(), &SpmmVariant::shape);
   const std::vector<ColTiles> arrangements = form_col_tiles(strips, shapes, gpu);
