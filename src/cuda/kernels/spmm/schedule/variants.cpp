@@ -89,8 +89,7 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
   // TMA cannot write contiguous rows of such a length, and after a short sum the stores of narrow boxes then take
   // longer than their strips save.
   constexpr int64_t kShortSum = 2048;
-  const auto [depth, features] =
-      forward ? std::pair(geometry.rows, geometry.cols) : std::pair(geometry.cols, geometry.rows);
+  const int64_t depth = forward ? geometry.rows : geometry.cols, features = forward ? geometry.cols : geometry.rows;
   const Strips strips = form_strips(grid, format, features % 8 == 0 || depth > kShortSum);
   const std::vector<SpmmVariant> variants =
       variants_for(hinted_variant(layer.kernel_hint, kSpmmFamily, product), format, layer.pattern);
