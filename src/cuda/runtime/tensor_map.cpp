@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "cuda/runtime/half_line_map.h"
 #include "cuda/runtime/status.h"
 
 namespace bsgemm::cuda::sm90 {
@@ -17,8 +16,21 @@ CUtensorMapSwizzle swizzle_over(int elements) {
   return elements == 32 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
 }
 
-TensorMap encode_map(const View& view, const MatrixExtent& extent, const BoxExtent& box,
-                     CUtensorMapL2promotion promotion) {
+CUtensorMapL2promotion promotion_for(Fetch fetch) {
+  if (fetch == Fetch::kHalfLine) return CU_TENSOR_MAP_L2_PROMOTION_L2_64B;
+  return fetch == Fetch::kOneLine ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+}
+
+}  // namespace
+
+bool can_store_boxes(const View& view, const MatrixExtent& extent, bool by_column) {
+  // TMA stores 16 bytes at a time, and would run past the end of a line that stops in between.
+  return is_16_bit_float(view.dtype) && is_tileable(view, extent.rows, extent.cols) &&
+         tiles_by_column(view, extent.rows, extent.cols) == by_column &&
+         (by_column ? extent.rows : extent.cols) % (kAlignment / kElementBytes) == 0;
+}
+
+TensorMap make_tensor_map(const View& view, const MatrixExtent& extent, const BoxExtent& box, Fetch fetch) {
   static auto* const encode = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   TensorMap map{{}, tiles_by_column(view, extent.rows, extent.cols), view.batch_strides[0] != 0};
   const auto order = [&](int64_t of_rows, int64_t of_cols) {
@@ -37,29 +49,11 @@ TensorMap encode_map(const View& view, const MatrixExtent& extent, const BoxExte
   const cuuint32_t steps[] = {1, 1, 1, 1};
   CUtensorMap descriptor;  // The driver wants it aligned, and GCC may not align a return value.
   check_driver(encode(&descriptor, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, view.data, extents, strides, box_extents, steps,
-                      CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_over(static_cast<int>(box_length)), promotion,
+                      CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_over(static_cast<int>(box_length)), promotion_for(fetch),
                       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                "describing a matrix to TMA");
   map.descriptor = descriptor;
   return map;
-}
-
-}  // namespace
-
-bool can_store_boxes(const View& view, const MatrixExtent& extent, bool by_column) {
-  // TMA stores 16 bytes at a time, and would run past the end of a line that stops in between.
-  return is_16_bit_float(view.dtype) && is_tileable(view, extent.rows, extent.cols) &&
-         tiles_by_column(view, extent.rows, extent.cols) == by_column &&
-         (by_column ? extent.rows : extent.cols) % (kAlignment / kElementBytes) == 0;
-}
-
-TensorMap make_tensor_map(const View& view, const MatrixExtent& extent, const BoxExtent& box, Fetch fetch) {
-  return encode_map(view, extent, box,
-                    fetch == Fetch::kOneLine ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
-}
-
-TensorMap make_half_line_map(const View& view, const MatrixExtent& extent, const BoxExtent& box) {
-  return encode_map(view, extent, box, CU_TENSOR_MAP_L2_PROMOTION_L2_64B);
 }
 
 }  // namespace bsgemm::cuda::sm90

@@ -24,7 +24,7 @@ struct BoxExtent {
 };
 
 /// What L2 reads from memory when it misses, in its lines of 128 bytes.
-enum class Fetch : uint8_t { kOneLine, kTwoLines };
+enum class Fetch : uint8_t { kHalfLine, kOneLine, kTwoLines };
 
 /// Whether TMA can write the view, in that order.
 bool can_store_boxes(const View& view, const MatrixExtent& extent, bool by_column);

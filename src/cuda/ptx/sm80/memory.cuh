@@ -16,6 +16,13 @@ __device__ __forceinline__ void prefetch_to_l2(Address address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// Asks L2 for contiguous bytes. Both arguments are multiples of 16. It does nothing before sm_90.
+__device__ __forceinline__ void bulk_prefetch_to_l2([[maybe_unused]] uint64_t first, [[maybe_unused]] uint32_t bytes) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes) : "memory");
+#endif
+}
+
 /// What is read once need not take room in L1. If its neighbours follow soon, L2 fetches their whole 128-byte line.
 enum class Reuse : uint8_t { kOnce, kOnceWithNeighbours, kOften };
 
@@ -31,17 +38,36 @@ enum class Reuse : uint8_t { kOnce, kOnceWithNeighbours, kOften };
                  : "memory");                                                                                          \
   }
 
+#define BSGEMM_LOAD_IF(hints)                                                                               \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4];}" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                             \
+               : "l"(from), "r"(static_cast<uint32_t>(wanted))                                              \
+               : "memory");
+
+// An instruction's text must be a literal, so only a macro can put the hints in it.
+#define BSGEMM_WITH_CACHE_HINTS(load)                          \
+  if constexpr (kReuse == Reuse::kOnce) {                      \
+    load(".L1::no_allocate")                                   \
+  } else if constexpr (kReuse == Reuse::kOnceWithNeighbours) { \
+    load(".L1::no_allocate.L2::128B")                          \
+  } else {                                                     \
+    load("")                                                   \
+  }
+
+// NOLINTBEGIN(bugprone-branch-clone): the instructions differ.
 template <Reuse kReuse, int kWords>
 __device__ __forceinline__ void load_global(uint32_t (&words)[kWords], uint64_t from) {
-  if constexpr (kReuse == Reuse::kOnce) {  // NOLINT(bugprone-branch-clone): the instructions differ.
-    BSGEMM_LOAD(".L1::no_allocate")
-  } else if constexpr (kReuse == Reuse::kOnceWithNeighbours) {
-    BSGEMM_LOAD(".L1::no_allocate.L2::128B")
-  } else {
-    BSGEMM_LOAD("")
-  }
+  BSGEMM_WITH_CACHE_HINTS(BSGEMM_LOAD)
 }
 
+/// The words are undefined unless `wanted`. Loads behind branches would wait for each other.
+template <Reuse kReuse>
+__device__ __forceinline__ void load_global_if(bool wanted, uint32_t (&words)[4],
+                                               uint64_t from){BSGEMM_WITH_CACHE_HINTS(BSGEMM_LOAD_IF)}
+// NOLINTEND(bugprone-branch-clone)
+
+#undef BSGEMM_WITH_CACHE_HINTS
+#undef BSGEMM_LOAD_IF
 #undef BSGEMM_LOAD
 
 /// As a plain assignment, this is often compiled to four 4-byte stores.
@@ -109,6 +135,17 @@ __device__ __forceinline__ void load_shared_half_if(uint32_t wanted, uint32_t& w
 __device__ __forceinline__ uint2 load_shared_pair(uint32_t address) {
   uint2 value{};
   asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(value.x), "=r"(value.y) : "r"(address) : "memory");
+  return value;
+}
+
+/// For a warp's first lanes, with no branch. The others get zeros.
+template <uint32_t kLanes>
+__device__ __forceinline__ uint2 load_shared_pair_in_lanes(uint32_t address) {
+  uint2 value{};
+  asm volatile("{.reg .pred on; setp.lt.u32 on, %3, %4; @on ld.shared.v2.b32 {%0, %1}, [%2];}"
+               : "+r"(value.x), "+r"(value.y)
+               : "r"(address), "r"(lane_index()), "n"(kLanes)
+               : "memory");
   return value;
 }
 

@@ -30,6 +30,15 @@ struct Mbarrier {
         "r"(arrivals)
         : "memory");
   }
+  /// Each of the warp's first lanes makes so many `arrivals`, with no branch.
+  template <uint32_t kLanes>
+  __device__ void arrive_from_lanes(uint32_t arrivals) const {
+    __syncwarp();
+    asm volatile(
+        "{.reg .pred on; setp.lt.u32 on, %2, %3; @on mbarrier.arrive.shared::cta.b64 _, [%0], %1;}" ::"r"(address),
+        "r"(arrivals), "r"(lane_index()), "n"(kLanes)
+        : "memory");
+  }
   /// Arrives, and holds the phase open until TMA has delivered `bytes` more.
   __device__ void arrive_and_expect_tx(uint32_t bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
@@ -100,6 +109,14 @@ __device__ __forceinline__ T* map_shared_rank(uint32_t rank, T* own) {
   T* mapped = nullptr;
   asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(own), "r"(rank));
   return mapped;
+}
+
+/// How far a place in this rank's shared memory lies after the same one in rank 0's, in the cluster's window.
+__device__ __forceinline__ uint32_t offset_of_rank(uint32_t rank, uint32_t address) {
+  uint32_t in_rank = 0, in_first = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(in_rank) : "r"(address), "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %1, 0;" : "=r"(in_first) : "r"(address));
+  return in_rank - in_first;
 }
 
 /// Makes newly initialised barriers visible to the CTA, to TMA, and if asked to its cluster.

@@ -6,7 +6,6 @@
 #include "cuda/kernels/sddmm/family.h"
 #include "cuda/kernels/sddmm/schedule/tile_groups.h"
 #include "cuda/kernels/sddmm/sm90/params.h"
-#include "cuda/runtime/half_line_map.h"
 
 namespace bsgemm::cuda::sm90 {
 namespace {
@@ -34,7 +33,7 @@ class HopperSddmm final : public SddmmFamily {
       const MatrixExtent extent{product.rows, features, 1, product.batch.entries(0, product.batch.ndim)};
       const BoxExtent box{work.step_rows, work.chunk_width};
       const bool by_column = tiles_by_column(view, product.rows, features);
-      if (cost.reads_half_lines() && !by_column) return make_half_line_map(view, extent, box);
+      if (cost.reads_half_lines() && !by_column) return make_tensor_map(view, extent, box, Fetch::kHalfLine);
       // With two stages of large tiles, the next step's lines are worth fetching into L2 beside this one's.
       const bool looks_ahead = cost.shape.tile == 64 && work.stages == 2 && by_column;
       return make_tensor_map(view, extent, box, looks_ahead ? Fetch::kTwoLines : Fetch::kOneLine);

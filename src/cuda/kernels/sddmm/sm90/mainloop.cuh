@@ -9,7 +9,6 @@
 #include "cuda/parts/sm90/pipeline.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/ptx/sm80/mma.cuh"
-#include "cuda/ptx/sm90/cluster.cuh"
 #include "cuda/ptx/sm90/wgmma.cuh"
 
 namespace bsgemm::cuda::sm90 {

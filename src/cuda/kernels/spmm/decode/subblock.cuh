@@ -12,7 +12,6 @@
 #include "cuda/parts/static_switch.cuh"
 #include "cuda/parts/widen.cuh"
 #include "cuda/ptx/sm80/memory.cuh"
-#include "cuda/ptx/sm80/streaming.cuh"
 
 namespace bsgemm::cuda::decode {
 

@@ -125,7 +125,7 @@ class Backward {
       warp_.template multiply<0>(rows.operand(0), step, p);
       wgmma_commit();
       warp_.template wait_for<1>(step);
-      const auto mask = warp_.mask_of(warp_.fragments_of(step), band);
+      const auto mask = warp_.mask_of(step, band);
       if constexpr (follows) {
         wgmma_wait<1>();
         release_last();

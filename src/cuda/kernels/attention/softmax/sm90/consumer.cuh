@@ -139,10 +139,8 @@ class AttentionConsumer {
   }
 
   /// While the warp holds the step's first operand.
-  [[nodiscard]] __device__ uint2 fragments_of(const Step& step) const {
-    return storage.load_fragments(step.operands[0].stage);
-  }
-  [[nodiscard]] __device__ StepMask<kStepFragments> mask_of(uint2 fragment, const WarpBand& band) const {
+  [[nodiscard]] __device__ StepMask<kStepFragments> mask_of(const Step& step, const WarpBand& band) const {
+    const uint2 fragment = storage.load_fragments(step.operands[0].stage);
     return {band, static_cast<int32_t>(fragment.x), (fragment.y >> warp & 1) != 0};
   }
 

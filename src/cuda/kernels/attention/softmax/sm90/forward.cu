@@ -62,7 +62,7 @@ class Forward {
       wgmma_fence();
       warp_.template multiply<kK>(q, step, scores);
       wgmma_commit();
-      const auto mask = warp_.mask_of(warp_.fragments_of(step), band);
+      const auto mask = warp_.mask_of(step, band);
       if constexpr (follows) start_values();
       wgmma_wait<follows ? 1 : 0>();
       fence_accumulators(scores);

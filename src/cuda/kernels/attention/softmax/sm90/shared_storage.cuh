@@ -8,7 +8,6 @@
 #include "cuda/parts/sm90/pipeline.cuh"
 #include "cuda/parts/sm90/warp_roles.cuh"
 #include "cuda/ptx/sm80/memory.cuh"
-#include "cuda/ptx/sm90/arrival.cuh"
 
 namespace bsgemm::cuda::sm90 {
 
@@ -30,7 +29,7 @@ struct OwnedRing {
     if constexpr (kArrivingLanes == 1) {
       empty(stage).arrive_for_warp(arrivals);
     } else {
-      arrive_from_lanes<kArrivingLanes>(empty(stage), arrivals);
+      empty(stage).template arrive_from_lanes<kArrivingLanes>(arrivals);
     }
   }
 
