@@ -84,8 +84,7 @@ SparseFamilies prepare_families(const Entries& entries, const Layer& layer, cons
     has_previous = made != nullptr;
     families.add(family.name, std::move(made));
   }
-  // Each of these takes a tenth of a millisecond or more, even for a small pattern.
-  schedule::parallel_for<256>(later.size(), layer.pattern.blocks(), [&](size_t i) { later[i](); });
+  schedule::parallel_for(later.size(), layer.pattern.blocks(), [&](size_t i) { later[i](); });
   return families;
 }
 

@@ -77,24 +77,40 @@ class Swapper {
   }
 
  private:
+  struct Partner {
+    int32_t place;
+    int gain;
+  };
+
+  /// The first place from `b` on, in a group before a's, whose item it would pay to swap for a's. -1 if there is none.
+  template <typename Words>
+  [[nodiscard]] BSGEMM_COUNTS_BITS Partner find_partner(int32_t a, int32_t b, int least_gain, Words words) const {
+    const uint64_t *items = footprints_[0].data(), *fellows = fellows_[0].data();
+    const uint64_t *own = items + members_[a] * words, *own_fellows = fellows + a * words;
+    for (const int32_t earlier = a - a % size_; b < earlier; b++) {
+      const int gain = count_shared(own_fellows, items + members_[b] * words, words) +
+                       count_shared(fellows + b * words, own, words) - shared_[a] - shared_[b];
+      if (gain >= least_gain) [[unlikely]]
+        return {b, gain};
+    }
+    return {-1, 0};
+  }
+
   /// It starts with the last items, which had the least choice of fellows.
   template <typename Words>
-  BSGEMM_COUNTS_BITS bool gains_in_pass(int least_gain, Words words) {
-    const uint64_t *items = footprints_[0].data(), *fellows = fellows_[0].data();
+  bool gains_in_pass(int least_gain, Words words) {
     bool gained = false;
     for (int32_t a = footprints_.items() - 1; a >= size_ && work_left_ > 0; a--) {
-      for (int32_t b = 0, earlier = a - a % size_; b < earlier; b++) {
-        const int gain = count_shared(fellows + a * words, items + members_[b] * words, words) +
-                         count_shared(fellows + b * words, items + members_[a] * words, words) - shared_[a] -
-                         shared_[b];
-        if (gain >= least_gain && try_swap(a, b)) gained |= gain > 0;
+      for (Partner b = find_partner(a, 0, least_gain, words); b.place >= 0;
+           b = find_partner(a, b.place + 1, least_gain, words)) {
+        if (try_swap(a, b.place)) gained |= b.gain > 0;
       }
     }
     work_left_ -= pass_work(footprints_);
     return gained;
   }
 
-  bool try_swap(int32_t a, int32_t b) {
+  BSGEMM_COUNTS_BITS bool try_swap(int32_t a, int32_t b) {
     work_left_ -= int64_t{4} * size_ * size_ * (std::ssize(footprints_[0]) + 2);
     if (std::max(size_with(a, members_[b]), size_with(b, members_[a])) > largest_) return false;
     std::swap(members_[a], members_[b]);

@@ -33,8 +33,9 @@ std::vector<size_t> shortlist(size_t candidates, int64_t batch_hint, int64_t blo
 
 /// Calls `task(i)` for every i below `count`, and returns or throws once all have ended. Each takes time in proportion
 /// to `blocks`. A task for which no thread can be started runs on the caller's.
-template <int64_t kBlocksWorthAThread = 8192, typename Task>
+template <typename Task>
 void parallel_for(size_t count, int64_t blocks, const Task& task) {
+  constexpr int64_t kBlocksWorthAThread = 8192;
   const std::launch policy =
       blocks >= kBlocksWorthAThread ? std::launch::async | std::launch::deferred : std::launch::deferred;
   std::vector<std::future<void>> others;

@@ -4,8 +4,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <iterator>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "cuda/kernels/sddmm/schedule/tile_order.h"
@@ -89,11 +89,6 @@ TileGrid cover_with_tiles(const SubblockGrid& subblocks, int side) {
   std::vector<LineEntry>& tiles = grid.tiles.lines.entries;
   if (per_side == 1) {
     grid.tiles.lines = subblocks.lines;
-    grid.blocks.resize(tiles.size());
-    for (int32_t tile = 0; LineEntry& entry : tiles) {
-      grid.blocks[tile] = std::exchange(entry.block, tile);
-      tile++;
-    }
     return grid;
   }
   std::vector<LineEntry> latest(grid.tiles.crosses, {-1, 0});  // The last column to reach each row, and its tile.
@@ -105,7 +100,7 @@ TileGrid cover_with_tiles(const SubblockGrid& subblocks, int side) {
         if (latest[row].cross != col) {
           latest[row] = {col, static_cast<int32_t>(tiles.size())};
           tiles.push_back({row, latest[row].block});
-          for (int subblock = 0; subblock < per_side * per_side; subblock++) grid.blocks.push_back(-1);
+          grid.blocks.resize(tiles.size() << 2 * shift, -1);
         }
         const size_t subblock_row =
             static_cast<size_t>(latest[row].block) * per_side + (subblock.cross - row * per_side);
@@ -183,6 +178,7 @@ void GroupCut::order_tiles(int capacity) {
   order_.reserve(columns.entries.size());
   std::vector<int32_t> counts(x_chunks_);
   std::vector<int32_t> band;
+  IndexSet seen(x_chunks_);
   const size_t widest = shape_.most_chunks() / 2;
   auto unplaced = static_cast<size_t>(std::ranges::count_if(tiles, [](int64_t count) { return count > 0; }));
   Grouper grouper(footprints);
@@ -209,12 +205,13 @@ void GroupCut::order_tiles(int capacity) {
     band.resize(width);
     unplaced -= width;
     std::ranges::sort(band);
-    append_band(band, upwards, counts);
+    append_band(band, upwards, seen, counts);
   }
 }
 
 /// A counting sort of the band's tiles by their chunk of x. `counts` is zero before and after.
-void GroupCut::append_band(const std::vector<int32_t>& dy_chunks, bool upwards, std::vector<int32_t>& counts) {
+void GroupCut::append_band(const std::vector<int32_t>& dy_chunks, bool upwards, IndexSet& seen,
+                           std::vector<int32_t>& counts) {
   const Lines& columns = grid_.tiles.lines;
   const auto for_each_tile = [&](auto&& visit) {
     for (const int32_t chunk : dy_chunks) {
@@ -223,11 +220,12 @@ void GroupCut::append_band(const std::vector<int32_t>& dy_chunks, bool upwards, 
       }
     }
   };
-  std::vector<int32_t> touched;
   for_each_tile([&](const Tile& tile) {
-    if (counts[chunk_of(tile.row)]++ == 0) touched.push_back(chunk_of(tile.row));
+    counts[chunk_of(tile.row)]++;
+    seen.add(chunk_of(tile.row));
   });
-  std::ranges::sort(touched);
+  std::vector<int32_t> touched;
+  seen.move_to(touched);
   if (upwards) std::ranges::reverse(touched);
   auto end = static_cast<int32_t>(order_.size());
   for (const int32_t chunk : touched) end += std::exchange(counts[chunk], end);
@@ -273,17 +271,12 @@ std::span<const GroupCut::Tile> GroupCut::group(int32_t index) const {
   return std::span(order_).first(cut_.ends[index]).subspan(index == 0 ? 0 : cut_.ends[index - 1]);
 }
 
-/// `places` is -1 before and after.
-void GroupCut::find_chunks(std::span<const Tile> tiles, std::vector<int32_t>& places,
-                           std::vector<int32_t>& chunks) const {
-  chunks.clear();
+void GroupCut::find_chunks(std::span<const Tile> tiles, IndexSet& seen, std::vector<int32_t>& chunks) const {
   for (const Tile& tile : tiles) {
-    for (const int32_t chunk : {chunk_of(tile.row), x_chunks_ + chunk_of(tile.col)}) {
-      if (std::exchange(places[chunk], 0) < 0) chunks.push_back(chunk);
-    }
+    seen.add(chunk_of(tile.row));
+    seen.add(x_chunks_ + chunk_of(tile.col));
   }
-  for (const int32_t chunk : chunks) places[chunk] = -1;
-  std::ranges::sort(chunks);
+  seen.move_to(chunks);
 }
 
 void GroupCut::write_tiles(std::span<const Tile> tiles, const GroupHead& head, const std::vector<int32_t>& places,
@@ -303,8 +296,11 @@ void GroupCut::write_tiles(std::span<const Tile> tiles, const GroupHead& head, c
     const size_t place = head.first_tile + i;
     tables.tiles[place] = {static_cast<uint16_t>(at.x * shape_.tile), static_cast<uint16_t>(at.dy * shape_.tile),
                            tile.row * shape_.tile, tile.col * shape_.tile};
-    for (size_t j = 0; j < subblocks; j++)
-      tables.blocks[place * subblocks + j] = grid_.blocks[tile.number * subblocks + j];
+    if (subblocks == 1) {
+      tables.blocks[place] = tile.number;
+    } else {
+      std::copy_n(&grid_.blocks[tile.number * subblocks], subblocks, &tables.blocks[place * subblocks]);
+    }
   }
 }
 
@@ -317,7 +313,12 @@ std::vector<int32_t> GroupCut::launch_order(int multiprocessors) const {
   const auto waves = static_cast<double>(ceil_div(firsts.size(), wave));
   const double tiers = std::clamp(std::round(std::sqrt(waves * x_chunks_ / dy_chunks_)), 1.0, waves);
   if (tiers == 1) return firsts;
-  std::ranges::sort(firsts, {}, [&](int32_t first) { return std::pair(group(first).back().row, first); });
+  // A counting sort, by the row of each cluster's first group's last tile.
+  const auto row_of = [&](int32_t first) { return group(first).back().row; };
+  std::vector<int32_t> starts(grid_.tiles.crosses + 1);
+  for (const int32_t first : firsts) starts[row_of(first) + 1]++;
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (int32_t first = 0; first < cut_.cost.groups; first += ctas_) firsts[starts[row_of(first)]++] = first;
   const size_t tier = wave * static_cast<size_t>(std::round(waves / tiers));
   for (size_t start = 0; start < firsts.size(); start += tier) {
     std::ranges::sort(std::span(firsts).subspan(start, std::min(tier, firsts.size() - start)));
@@ -329,31 +330,36 @@ SddmmTables GroupCut::write_tables(int multiprocessors) const {
   SddmmTables tables;
   tables.tiles.resize(order_.size());
   tables.blocks.resize(order_.size() * grid_.subblocks_per_side * grid_.subblocks_per_side);
-  std::vector<int32_t> places(x_chunks_ + dy_chunks_, -1);
-  std::array<std::vector<int32_t>, 2> needed;
-  std::vector<int32_t> chunks;
   tables.chunks.resize(static_cast<size_t>(cut_.cost.groups) * cut_.cost.most_chunks);
+  tables.heads.reserve(cut_.cost.groups);
+  IndexSet seen(x_chunks_ + dy_chunks_);
+  std::vector<int32_t> places(x_chunks_ + dy_chunks_), users(places.size());
+  std::array<std::vector<int32_t>, 2> needed;
   for (const int32_t first : launch_order(multiprocessors)) {
-    for (int rank = 0; rank < ctas_; rank++) find_chunks(group(first + rank), places, needed[rank]);
+    int32_t shared = 0;
     for (int rank = 0; rank < ctas_; rank++) {
-      chunks.clear();
-      std::ranges::set_intersection(needed[0], needed[1], std::back_inserter(chunks));
-      const auto shared = static_cast<int32_t>(chunks.size());
-      std::ranges::set_difference(needed[rank], needed[1 - rank], std::back_inserter(chunks));
+      find_chunks(group(first + rank), seen, needed[rank]);
+      for (const int32_t chunk : needed[rank]) shared += users[chunk]++;
+    }
+    for (int rank = 0; rank < ctas_; rank++) {
       const std::span<const Tile> tiles = group(first + rank);
       const auto count = static_cast<int32_t>(tiles.size());
       SddmmChunk* entries = &tables.chunks[tables.heads.size() * cut_.cost.most_chunks];
       tables.heads.push_back({cut_.ends[first + rank] - count, count});
-      for (int32_t place = 0; const int32_t chunk : chunks) {
+      std::array<uint32_t, 2> next_places{static_cast<uint32_t>(shared), 0};  // Of its own chunks, and shared ones.
+      for (const int32_t chunk : needed[rank]) {
+        const uint32_t is_shared = users[chunk] - 1, place = next_places[is_shared]++;
         // Each producer warp takes every fourth place, and should send as many as it receives.
-        const LoadMode of_pair = (place + place / 4 + rank) % 2 == 0 ? LoadMode::kMulticast : LoadMode::kFromPeer;
-        const bool of_dy = chunk >= x_chunks_;
-        entries[place] = SddmmChunk::make((of_dy ? chunk - x_chunks_ : chunk) * shape_.chunk, of_dy,
-                                          place < shared ? of_pair : LoadMode::kOwn);
-        places[chunk] = place++;
+        const std::array modes{LoadMode::kOwn, LoadMode::kMulticast, LoadMode::kFromPeer};
+        const int32_t of_dy = chunk >= x_chunks_ ? 1 : 0;
+        entries[place] = SddmmChunk::make((chunk - of_dy * x_chunks_) * shape_.chunk, of_dy != 0,
+                                          modes[is_shared << (place + place / 4 + rank) % 2]);
+        places[chunk] = static_cast<int32_t>(place);
       }
       write_tiles(tiles, tables.heads.back(), places, tables);
-      for (const int32_t chunk : chunks) places[chunk] = -1;
+    }
+    for (const std::vector<int32_t>& chunks : needed) {
+      for (const int32_t chunk : chunks) users[chunk] = 0;
     }
   }
   return tables;

@@ -7,6 +7,7 @@
 
 #include "cuda/kernels/sddmm/schedule/cost.h"
 #include "cuda/kernels/sddmm/schedule/tables.h"
+#include "cuda/schedule/index_set.h"
 #include "cuda/schedule/subblocks.h"
 
 namespace bsgemm::schedule {
@@ -20,9 +21,9 @@ std::vector<SddmmVariant> variants_worth_cutting(std::span<const SddmmVariant> v
 
 /// The tiles that a pattern needs, by column.
 struct TileGrid {
-  SubblockGrid tiles;  ///< An entry's `block` is its number among the tiles.
+  SubblockGrid tiles;  ///< Where a tile has several subblocks, an entry's `block` is its number among the tiles.
   int subblocks_per_side = 1;
-  std::vector<int32_t> blocks;  ///< For each tile, its subblocks' blocks row by row; -1 where absent.
+  std::vector<int32_t> blocks;  ///< For each such tile, its subblocks' blocks row by row; -1 where absent.
   UsedFeatures used_features;
 };
 
@@ -63,12 +64,12 @@ class GroupCut {
   };
 
   void order_tiles(int capacity);
-  void append_band(const std::vector<int32_t>& dy_chunks, bool upwards, std::vector<int32_t>& counts);
+  void append_band(const std::vector<int32_t>& dy_chunks, bool upwards, IndexSet& seen, std::vector<int32_t>& counts);
   [[nodiscard]] Cut cut(int capacity, int most_chunks) const;
   [[nodiscard]] std::span<const Tile> group(int32_t index) const;
   [[nodiscard]] std::vector<int32_t> launch_order(int multiprocessors) const;
   /// Their numbers, ascending. Those of dy follow those of x.
-  void find_chunks(std::span<const Tile> tiles, std::vector<int32_t>& places, std::vector<int32_t>& chunks) const;
+  void find_chunks(std::span<const Tile> tiles, IndexSet& seen, std::vector<int32_t>& chunks) const;
   void write_tiles(std::span<const Tile> tiles, const GroupHead& head, const std::vector<int32_t>& places,
                    SddmmTables& tables) const;
   [[nodiscard]] int32_t chunk_of(int32_t tile_index) const { return tile_index >> chunk_shift_; }

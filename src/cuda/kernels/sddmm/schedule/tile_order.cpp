@@ -10,33 +10,37 @@
 namespace bsgemm::schedule {
 namespace {
 
-constexpr int kPositions = kGroupFeatures / 16;
-
 /// A set of positions of x.
-struct Rows {
-  static_assert(kPositions <= 128);
-  std::array<uint64_t, 2> words{};
+template <size_t kWords>
+struct RowSet {
+  static_assert(kWords <= 2);
+  std::array<uint64_t, kWords> words{};
 
-  [[nodiscard]] bool empty() const { return (words[0] | words[1]) == 0; }
+  [[nodiscard]] bool empty() const { return (words.front() | words.back()) == 0; }
   [[nodiscard]] BSGEMM_COUNTS_BITS int size() const {
-    return __builtin_popcountll(words[0]) + __builtin_popcountll(words[1]);
+    return __builtin_popcountll(words.front()) + (kWords > 1 ? __builtin_popcountll(words.back()) : 0);
   }
   [[nodiscard]] int first() const {
-    return words[0] != 0 ? std::countr_zero(words[0]) : 64 + std::countr_zero(words[1]);
+    const size_t word = kWords > 1 && words.front() == 0 ? 1 : 0;
+    return static_cast<int>(64 * word) + std::countr_zero(words[word]);
   }
-  void flip(int row) { words[row / 64] ^= uint64_t{1} << (row % 64); }
-  Rows operator&(const Rows& other) const { return {{words[0] & other.words[0], words[1] & other.words[1]}}; }
+  void flip_if(bool wanted, unsigned row) { words[kWords > 1 ? row / 64 : 0] ^= uint64_t{wanted} << row % 64; }
+  RowSet operator&(RowSet other) const {
+    for (size_t word = 0; word < kWords; word++) other.words[word] &= words[word];
+    return other;
+  }
 };
 
 /// The tiles that have no place yet, by column.
+template <int kPositions>
 class TilePool {
  public:
   // NOLINTNEXTLINE(*-member-init): `numbers_` is long, and is read only where there is a tile.
   explicit TilePool(std::span<const StagePosition> tiles) {
     for (uint8_t number = 0; const StagePosition tile : tiles) {
       numbers_[tile.dy][tile.x] = number++;
-      columns_[tile.dy].flip(tile.x);
-      if (++row_sizes_[tile.x] == 2) plural_rows_.flip(tile.x);
+      columns_[tile.dy].flip_if(true, tile.x);
+      plural_rows_.flip_if(++row_sizes_[tile.x] == 2, tile.x);
       pairs_ += 1 - row_sizes_[tile.x] % 2;
       first_ = std::min<int>(first_, tile.dy);
       end_ = std::max(end_, tile.dy + 1);
@@ -74,6 +78,8 @@ class TilePool {
   }
 
  private:
+  using Rows = RowSet<ceil_div(kPositions, 64)>;
+
   [[nodiscard]] Rows plural(int column) const { return columns_[column] & plural_rows_; }
 
   /// The other column that shares the most rows with this one, or the first that shares `enough`.
@@ -90,8 +96,8 @@ class TilePool {
   }
 
   uint8_t take(int row, int column) {
-    columns_[column].flip(row);
-    if (--row_sizes_[row] == 1) plural_rows_.flip(row);
+    columns_[column].flip_if(true, row);
+    plural_rows_.flip_if(--row_sizes_[row] == 1, row);
     return numbers_[column][row];
   }
 
@@ -104,7 +110,7 @@ class TilePool {
 };
 
 TileOrder order_by_column(std::span<const StagePosition> tiles) {
-  std::array<uint8_t, kPositions + 1> starts{};
+  std::array<uint8_t, kGroupFeatures / 16 + 1> starts{};
   for (const StagePosition tile : tiles) starts[tile.dy + 1]++;
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   TileOrder order{};
@@ -112,13 +118,10 @@ TileOrder order_by_column(std::span<const StagePosition> tiles) {
   return order;
 }
 
-}  // namespace
-
-TileOrder order_in_group(std::span<const StagePosition> tiles, const SddmmShape& shape) {
-  if (shape.for_sm80 || tiles.empty()) return order_by_column(tiles);
+template <int kTile>
+TileOrder order_in_twos(std::span<const StagePosition> tiles, int owners) {
   const GroupHead group{0, static_cast<int32_t>(tiles.size())};
-  const int owners = shape.owners();
-  TilePool pool(tiles);
+  TilePool<kGroupFeatures / kTile> pool(tiles);
   // The pairs are shared out evenly, since the slowest owner sets the pace.
   std::array<int, kSddmmWarps> paired{};
   for (int place = 0, left = pool.pairs(); left > 0 && place < group.share(0, owners).tiles; place += 2) {
@@ -131,7 +134,7 @@ TileOrder order_in_group(std::span<const StagePosition> tiles, const SddmmShape&
     const std::span<uint8_t> places = std::span(order).subspan(group.share(owner, owners).first_tile, paired[owner]);
     if (!places.empty()) pool.take_pairs(places);
     // A wgmma reaches its second box by an offset that has no sign.
-    for (size_t place = 0; shape.tile == 64 && place < places.size(); place += 2) {
+    for (size_t place = 0; kTile == 64 && place < places.size(); place += 2) {
       if (tiles[places[place]].dy > tiles[places[place + 1]].dy) std::swap(places[place], places[place + 1]);
     }
   }
@@ -142,6 +145,14 @@ TileOrder order_in_group(std::span<const StagePosition> tiles, const SddmmShape&
     }
   }
   return order;
+}
+
+}  // namespace
+
+TileOrder order_in_group(std::span<const StagePosition> tiles, const SddmmShape& shape) {
+  if (shape.for_sm80 || tiles.empty()) return order_by_column(tiles);
+  if (shape.tile == 16) return order_in_twos<16>(tiles, shape.owners());
+  return shape.tile == 32 ? order_in_twos<32>(tiles, shape.owners()) : order_in_twos<64>(tiles, shape.owners());
 }
 
 }  // namespace bsgemm::schedule

@@ -11,9 +11,8 @@ namespace bsgemm::schedule {
 namespace {
 
 double split_clocks(const SpmmCost& cost, int32_t col_tile, int32_t parts, const GpuSpec& gpu) {
-  const double stores = gpu.costs->spmm.partial_store_clocks * cost.shape.row_groups * cost.shape.strips;
-  return (cost.col_tile_clocks[col_tile] - gpu.costs->spmm.uncut_clocks) / parts + gpu.costs->spmm.uncut_clocks +
-         stores;
+  return (cost.col_tile_clocks[col_tile] - gpu.costs->spmm.uncut_clocks) / parts +
+         split_overhead_clocks(cost.shape, gpu);
 }
 
 /// One more part at a time, for the column tile whose splits are longest.
@@ -33,6 +32,10 @@ std::vector<int32_t> count_parts(std::span<const TileHead> heads, const SpmmCost
 }
 
 }  // namespace
+
+double split_overhead_clocks(const SpmmShape& shape, const GpuSpec& gpu) {
+  return gpu.costs->spmm.uncut_clocks + gpu.costs->spmm.partial_store_clocks * shape.row_groups * shape.strips;
+}
 
 std::optional<SplitTiles> cut_into_splits(std::span<const TileHead> heads, const SpmmCost& cost, int64_t features,
                                           int32_t wanted, const GpuSpec& gpu) {

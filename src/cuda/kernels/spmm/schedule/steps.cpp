@@ -4,6 +4,8 @@
 #include <array>
 #include <bit>
 
+#include "cuda/schedule/index_set.h"
+
 namespace bsgemm::schedule {
 namespace {
 
@@ -36,11 +38,26 @@ uint32_t count_by_byte(uint32_t bits) {
   return (bits & 0x03030303) + (bits >> 2 & 0x03030303);
 }
 
-/// The set bits of each mask of a step.
+constexpr size_t kStepDepthMasks = 1 << (kStepChunks * kSlicesPerChunk);
+
+/// The set bits of each mask of a step's depths.
 constexpr auto kBitCounts = [] {
-  std::array<uint8_t, 1 << (kStepChunks * kSlicesPerChunk)> counts{};
+  std::array<uint8_t, kStepDepthMasks> counts{};
   for (size_t mask = 0; mask < counts.size(); mask++) counts[mask] = static_cast<uint8_t>(std::popcount(mask));
   return counts;
+}();
+
+/// For each such mask, a column's lists while it has no subblock. No step has more MMA ops than these hold.
+constexpr auto kEmptyLists = [] {
+  std::array<std::array<uint32_t, 2 * kListWords>, kStepDepthMasks> lists{};
+  for (uint32_t mask = 0; mask < lists.size(); mask++) {
+    for (uint32_t left = mask, index = 0; left != 0 && index < 2 * kListMmaOps; index++) {
+      const auto position = static_cast<uint32_t>(std::countr_zero(left));
+      left &= left - 1;
+      lists[mask][index / 2] |= (position | mma_op::kMade | (left != 0 ? mma_op::kFollowed : 0)) << index % 2 * 16;
+    }
+  }
+  return lists;
 }();
 
 /// Its passes over the subblocks take no branch that depends on the pattern, which would cost more than all the rest.
@@ -61,7 +78,7 @@ class StepWriter {
         lists_per_strip_(format_.lists_per_strip()),
         subblocks_at_(format_.subblocks_at(shape_.strips)),
         uses_(ceil_div(grid.crosses, format_.subblocks_per_chunk())),
-        touched_(uses_.size() + 1) {}
+        touched_(uses_.size()) {}
 
   SpmmTables write() && {
     // Growing the table would take as long as writing it. Pages that are reserved and not used cost nothing.
@@ -96,26 +113,22 @@ class StepWriter {
     }
   }
 
-  [[nodiscard]] uint32_t depth_of(const LineEntry& subblock) const { return subblock.cross * slices_per_subblock_; }
-  [[nodiscard]] ChunkUse& use_of(const LineEntry& subblock) { return uses_[depth_of(subblock) / kSlicesPerChunk]; }
-
   /// Counts the subblocks that each chunk meets, and gives the chunks that meet any, in ascending order.
   std::span<const int32_t> survey(int32_t col_tile) {
-    size_t count = 0;
+    const uint32_t slices = slices_per_subblock_;
     for (int rank = 0; rank < shape_.ranks; rank++) {
       for_each_column(col_tile * shape_.ranks + rank, [&](int strip, int, int32_t line) {
         for (const LineEntry& subblock : grid_.lines[line]) {
-          ChunkUse& use = use_of(subblock);
-          touched_[count] = static_cast<int32_t>(&use - uses_.data());
-          count += static_cast<size_t>(use.subblocks[0] + use.subblocks[1] == 0);
+          const uint32_t depth = subblock.cross * slices;
+          ChunkUse& use = uses_[depth / kSlicesPerChunk];
+          touched_.add(depth / kSlicesPerChunk);
           use.subblocks[rank]++;
-          use.depths[rank] |= 1U << (8 * strip + depth_of(subblock) % kSlicesPerChunk);
+          use.depths[rank] |= 1U << (8 * strip + depth % kSlicesPerChunk);
         }
       });
     }
-    const auto chunks = std::span(touched_).first(count);
-    std::ranges::sort(chunks);
-    return chunks;
+    touched_.move_to(chunks_);
+    return chunks_;
   }
 
   /// Whether the step still fits its limits. One chunk always does, but for its bytes.
@@ -151,28 +164,34 @@ class StepWriter {
     std::ranges::fill(head.features, -1);
     open_steps(rank);
     place_chunks(chunks, rank);
-    for (const OpenStep& step : open_) list_mma_ops(step);
+    if (lists_per_column_ == 1) {
+      list_mma_ops<kListWords>();
+    } else {
+      list_mma_ops<2 * kListWords>();
+    }
     for_each_column(cta_tile, [&](int strip, int column, int32_t line) {
       for (int feature = 0; feature < grid_.side; feature += kSliceWidth) {
         head.features[(strip * kStripWidth + column * grid_.side + feature) / kSliceWidth] =
             line * grid_.side + feature;
       }
-      for (const LineEntry& subblock : grid_.lines[line]) place_subblock(strip, column, line, subblock);
+      write_column(strip, column, line);
     });
     tables_.heads.push_back(head);
   }
 
   void open_steps(int rank) {
-    open_.clear();
+    open_.assign(loads_.size(), {});
+    const size_t first_step = tables_.steps.size();
+    tables_.steps.resize(first_step + loads_.size() + 1);
+    KStep* step = &tables_.steps[first_step];
     size_t words = tables_.words.size();
-    for (const ColTileLoad& load : loads_) {
+    for (size_t i = 0; const ColTileLoad& load : loads_) {
       const int bytes = round_up(std::max(load[0].bytes, load[1].bytes), 1024);
-      tables_.steps.push_back(
-          {static_cast<uint32_t>(words / 2), KStep::make_sizes(bytes, load[rank].chunks, load[rank].subblocks)});
-      open_.push_back({words});
+      *step++ = {static_cast<uint32_t>(words / 2), KStep::make_sizes(bytes, load[rank].chunks, load[rank].subblocks)};
+      open_[i++].first_word = words;
       words += round_up(subblocks_at_ + load[rank].subblocks * format_.words(), 2);
     }
-    tables_.steps.push_back({static_cast<uint32_t>(words / 2), KStep::make_sizes(shape_.result_bytes(), 0, 0)});
+    *step = {static_cast<uint32_t>(words / 2), KStep::make_sizes(shape_.result_bytes(), 0, 0)};
     tables_.words.resize(words + subblocks_at_);
   }
 
@@ -196,51 +215,62 @@ class StepWriter {
     }
   }
 
-  [[nodiscard]] uint32_t* lists_of(const OpenStep& step, int strip, int column) {
-    const int list = strip * lists_per_strip_ + column * lists_per_column_;
-    return &tables_.words[step.first_word + kListsAt + static_cast<size_t>(list) * kListWords];
-  }
-
   /// Gives every column its strip's MMA ops, with no subblock yet.
-  void list_mma_ops(const OpenStep& step) {
-    const int words = lists_per_column_ * kListWords;
-    for (int strip = 0; strip < shape_.strips; strip++) {
-      uint32_t* first = lists_of(step, strip, 0);
-      int index = 0;
-      for (uint32_t left = step.depths_used[strip]; left != 0; index++) {
-        const auto position = static_cast<uint32_t>(std::countr_zero(left));
-        left &= left - 1;
-        first[index / 2] |= (position | mma_op::kMade | (left != 0 ? mma_op::kFollowed : 0)) << index % 2 * 16;
+  template <int kColumnWords>
+  void list_mma_ops() {
+    const int strips = shape_.strips, columns = lists_per_strip_ / lists_per_column_;
+    for (const OpenStep& step : open_) {
+      uint32_t* lists = &tables_.words[step.first_word + kListsAt];
+      for (int strip = 0; strip < strips; strip++) {
+        const auto empty = kEmptyLists[step.depths_used[strip]];
+        for (int column = 0; column < columns; column++) lists = std::copy_n(empty.begin(), kColumnWords, lists);
       }
-      for (int word = words; word < lists_per_strip_ * kListWords; word++) first[word] = first[word - words];
     }
   }
 
-  void place_subblock(int strip, int column, int32_t line, const LineEntry& subblock) {
-    const ChunkUse& use = use_of(subblock);
-    OpenStep& step = open_[use.step];
-    const uint32_t bit = 1U << (use.place * kSlicesPerChunk + depth_of(subblock) % kSlicesPerChunk);
-    const uint32_t index = kBitCounts[step.depths_used[strip] & (bit - 1)];
-    const uint32_t offset = step.subblocks * subblock_bytes_;
-    lists_of(step, strip, column)[index / 2] |= (mma_op::kPresent | offset / 16) << index % 2 * 16;
-    const size_t word = subblocks_at_ + step.subblocks++ * format_.words();
-    describe_subblock(line, subblock, &tables_.words[step.first_word + word]);
+  /// Calls `describe(subblock, words)` with the place of each one's description.
+  template <typename Describe>
+  void place_subblocks(int strip, int column, int32_t line, Describe describe) {
+    // As members, these would be read again after every store.
+    const uint32_t lists_at = kListsAt + (strip * lists_per_strip_ + column * lists_per_column_) * kListWords;
+    const uint32_t slices = slices_per_subblock_, units = subblock_bytes_ / 16, first = subblocks_at_;
+    const uint32_t words_each = format_.words();
+    for (const LineEntry subblock : grid_.lines[line]) {
+      const uint32_t depth = subblock.cross * slices;
+      const ChunkUse& use = uses_[depth / kSlicesPerChunk];
+      OpenStep& step = open_[use.step];
+      const uint32_t bit = 1U << (use.place * kSlicesPerChunk + depth % kSlicesPerChunk);
+      const uint32_t index = kBitCounts[step.depths_used[strip] & (bit - 1)], number = step.subblocks++;
+      uint32_t* words = &tables_.words[step.first_word];
+      words[lists_at + index / 2] |= (mma_op::kPresent | number * units) << index % 2 * 16;
+      describe(subblock, words + first + size_t{number} * words_each);
+    }
   }
 
-  void describe_subblock(int32_t line, const LineEntry& subblock, uint32_t* words) const {
+  void write_column(int strip, int column, int32_t line) {
     if (format_.words() == 2) {
-      words[0] = subblock.block;
-      words[1] = subblock.cross | static_cast<uint32_t>(line) << 16;
-      return;
+      place_subblocks(strip, column, line, [line](LineEntry subblock, uint32_t* words) {
+        words[0] = subblock.block;
+        words[1] = subblock.cross | static_cast<uint32_t>(line) << 16;
+      });
+    } else if (geometry_.block_rows == grid_.side && geometry_.block_cols == grid_.side) {
+      place_subblocks(strip, column, line, [units = format_.bytes() / 16U](LineEntry subblock, uint32_t* words) {
+        words[0] = subblock.block * units;
+      });
+    } else {
+      place_subblocks(strip, column, line, [&](LineEntry subblock, uint32_t* words) {
+        words[0] = static_cast<uint32_t>(offset_in_weights(line, subblock) * format_.weight_bytes / 16);
+      });
     }
-    int64_t offset = int64_t{subblock.block} * geometry_.block_rows * geometry_.block_cols;
-    if (geometry_.block_rows > grid_.side || geometry_.block_cols > grid_.side) {
-      const int32_t row = (axis_ == Axis::kColumns ? subblock.cross : line) * grid_.side;
-      const int32_t col = (axis_ == Axis::kColumns ? line : subblock.cross) * grid_.side;
-      const int32_t down = row % geometry_.block_rows, across = col % geometry_.block_cols;
-      offset += format_.weight_bytes == 2 ? down * geometry_.block_cols + across : across * geometry_.block_rows + down;
-    }
-    words[0] = static_cast<uint32_t>(offset * format_.weight_bytes / 16);
+  }
+
+  /// In elements.
+  [[nodiscard]] int64_t offset_in_weights(int32_t line, LineEntry subblock) const {
+    const int32_t row = (axis_ == Axis::kColumns ? subblock.cross : line) * grid_.side;
+    const int32_t col = (axis_ == Axis::kColumns ? line : subblock.cross) * grid_.side;
+    const int32_t down = row % geometry_.block_rows, across = col % geometry_.block_cols;
+    return int64_t{subblock.block} * geometry_.block_rows * geometry_.block_cols +
+           (format_.weight_bytes == 2 ? down * geometry_.block_cols + across : across * geometry_.block_rows + down);
   }
 
   const Geometry& geometry_;
@@ -255,7 +285,8 @@ class StepWriter {
   std::vector<ColTileLoad> loads_;  ///< For each step of the column tile in hand.
   std::vector<OpenStep> open_;
   std::vector<ChunkUse> uses_;  ///< For the column tile in hand, and zero between column tiles.
-  std::vector<int32_t> touched_;
+  IndexSet touched_;
+  std::vector<int32_t> chunks_;
 };
 
 }  // namespace

@@ -31,6 +31,9 @@ struct SplitTiles {
   SpmmCost cost;
 };
 
+/// What a split takes beyond its share of the sum.
+double split_overhead_clocks(const SpmmShape& shape, const GpuSpec& gpu);
+
 /// At most `wanted` column tiles of splits, as even as they can be. Nothing if no CTA tile is worth cutting.
 std::optional<SplitTiles> cut_into_splits(std::span<const TileHead> heads, const SpmmCost& cost, int64_t features,
                                           int32_t wanted, const GpuSpec& gpu);

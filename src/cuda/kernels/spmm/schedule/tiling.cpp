@@ -48,9 +48,13 @@ double warpgroup_clocks(const CtaLoad& load, double steps, const SubblockFormat&
   return ceil_div(shape.row_groups * shape.strips, 2) * (multiplying + runs * (step_clocks + kTwoStripClocks));
 }
 
-/// If L2 kept up.
-double tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strips, const SpmmShape& shape,
-                   ResultRoom room, const GpuSpec& gpu) {
+/// If L2 kept up, with each ResultRoom.
+struct TileClocks {
+  double after_ring, own_step;
+};
+
+TileClocks tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strips, const SpmmShape& shape,
+                       const GpuSpec& gpu) {
   const double chunk_bytes = static_cast<double>(kChunkBytes) * shape.row_groups;
   const double weight_bytes = load.subblocks * strips.format.room();
   // A pair's steps end when either CTA's is full, so each passes over some of the other's chunks.
@@ -59,26 +63,28 @@ double tile_clocks(const CtaLoad& load, int col_tile_chunks, const Strips& strip
       shape.step_bytes(kStepChunks, strips.format) / (chunk_bytes + weight_bytes / std::max(load.chunks, 1.0)) - 0.13;
   const double steps = chunks / std::clamp<double>(fitting, 1, kStepChunks);
   const double step_bytes = std::max<double>((chunks * chunk_bytes + weight_bytes) / std::max(steps, 1.0), kChunkBytes);
-  // Footprints undercount the chunks of a very long sum, whose steps would then seem larger than any can be.
-  const double in_flight = std::clamp<double>(shape.ring_bytes(room) / step_bytes - 0.5, 3, kStepsInFlight);
 
   const double tensor_cores = load.mma_ops * mma_op_clocks(strips.format) * shape.row_groups;
   const double one_warpgroup = warpgroup_clocks(load, steps, strips.format, shape, gpu);
   const double issuing = load.subblocks * gpu.costs->spmm.subblock_clocks;
   const double pair_clocks =
       shape.row_groups * shape.strips > 2 ? gpu.costs->spmm.pair_load_clocks : gpu.costs->spmm.small_pair_load_clocks;
-  const double ring = (steps * (gpu.costs->spmm.load_clocks + (shape.ctas() - 1) * pair_clocks) + issuing +
-                       gpu.costs->spmm.held_share * tensor_cores) /
-                      in_flight;
+  const double loading = steps * (gpu.costs->spmm.load_clocks + (shape.ctas() - 1) * pair_clocks) + issuing +
+                         gpu.costs->spmm.held_share * tensor_cores;
   const double producers = steps * gpu.costs->spmm.producer_step_clocks + issuing / 4;
-  const double summing = overlapped(overlapped(std::max(tensor_cores, one_warpgroup), ring), producers);
-
   const int extra_boxes = kStripWidth / strips.box_width - 1;
   const double results = shape.row_groups * shape.strips *
                          (gpu.costs->spmm.result_clocks + extra_boxes * gpu.costs->spmm.extra_box_clocks);
-  const double between_tiles =
-      gpu.costs->spmm.tile_clocks + results + (room == ResultRoom::kOwnStep ? gpu.costs->spmm.result_step_clocks : 0);
-  return overlapped(summing + between_tiles, load.strips * shape.row_groups * gpu.costs->spmm.result_write_clocks);
+  const double writing = load.strips * shape.row_groups * gpu.costs->spmm.result_write_clocks;
+
+  const auto with = [&](ResultRoom room, double result_step_clocks) {
+    // Footprints undercount the chunks of a very long sum, whose steps would then seem larger than any can be.
+    const double in_flight = std::clamp<double>(shape.ring_bytes(room) / step_bytes - 0.5, 3, kStepsInFlight);
+    const double summing =
+        overlapped(overlapped(std::max(tensor_cores, one_warpgroup), loading / in_flight), producers);
+    return overlapped(summing + (gpu.costs->spmm.tile_clocks + results + result_step_clocks), writing);
+  };
+  return {with(ResultRoom::kAfterRing, 0), with(ResultRoom::kOwnStep, gpu.costs->spmm.result_step_clocks)};
 }
 
 ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, const SpmmShape& shape, const GpuSpec& gpu) {
@@ -95,19 +101,18 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, const S
   std::vector<double> clocks(col_tiles.count()), with_result_step(col_tiles.count());
   double all_chunks = 0;
   for (int32_t col_tile = 0; col_tile < col_tiles.count(); col_tile++) {
+    const int all_ranks_chunks = col_tile_chunks.size(col_tile);
     double chunks = 0;
     for (const int32_t cta_tile : col_tiles[col_tile]) {
       if (cta_tile < 0) continue;
       const CtaLoad load = load_of(strips, cta_tiles, cta_tile);
-      const auto estimate = [&](double& longest, ResultRoom room) {
-        longest = std::max(longest, tile_clocks(load, col_tile_chunks.size(col_tile), strips, shape, room, gpu));
-      };
-      estimate(clocks[col_tile], ResultRoom::kAfterRing);
-      estimate(with_result_step[col_tile], ResultRoom::kOwnStep);
+      const TileClocks tile = tile_clocks(load, all_ranks_chunks, strips, shape, gpu);
+      clocks[col_tile] = std::max(clocks[col_tile], tile.after_ring);
+      with_result_step[col_tile] = std::max(with_result_step[col_tile], tile.own_step);
       chunks += load.chunks;
       cost.weight_bytes += load.subblocks * strips.format.bytes();
     }
-    const double shared = chunks - col_tile_chunks.size(col_tile);
+    const double shared = chunks - all_ranks_chunks;
     cost.row_tile_bytes += (chunks - (2 - gpu.pair_share) * shared) * chunk_bytes;
     all_chunks += chunks;
   }
@@ -127,6 +132,8 @@ ColTiles form_col_tiles(const Strips& strips, const CtaTiles& cta_tiles, const S
   std::vector<int32_t> order(col_tiles.count());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int32_t col_tile) { return std::pair(-clocks[col_tile], col_tile); });
+  cost.col_tile_clocks.reserve(order.size());
+  formed.strips.members.reserve(order.size() * shape.ranks * shape.strips);
   for (const int32_t col_tile : order) {
     cost.col_tile_clocks.push_back(clocks[col_tile]);
     for (const int32_t cta_tile : col_tiles[col_tile]) {

@@ -25,9 +25,9 @@ std::vector<SpmmVariant> variants_for(std::string_view hinted, const SubblockFor
     if (variant.name == hinted) return {variant};
     // This tile pays where weights that cannot be multicast are most of the traffic.
     if (variant.shape.row_groups > 1 && variant.shape.ranks > 1 && (format.side > 16 || density < 0.4)) continue;
-    // In fp8, sharing the activations was never the quickest. Pairs of two strips have been timed only in 16 bits.
+    // In fp8, sharing the activations was never the quickest.
     if (format.input_bytes == 1 && variant.shape.ranks > 1) continue;
-    if (format.weight_bytes == 2 || variant.name.find('-') == std::string_view::npos) variants.push_back(variant);
+    if (format.weight_bytes == 2 || variant.serves_8_bits) variants.push_back(variant);
   }
   return variants;
 }
@@ -51,26 +51,27 @@ std::vector<SpmmSchedule> with_splits(SpmmSchedule whole, SpmmTables written, in
   return schedules;
 }
 
+/// Of the kernel that adds up splits.
+double adding_clocks(double partial_bytes, const GpuSpec& gpu) {
+  return gpu.costs->spmm.adding_clocks + partial_bytes / gpu.costs->spmm.partial_bytes_per_clock;
+}
+
 /// Roughly the least that an arrangement takes, whole or with its sums cut evenly to fill the GPU.
 double clocks_if_split(const SpmmCost& cost, int64_t rows, int64_t features, const GpuSpec& gpu) {
   const int64_t row_tiles = ceil_div(rows, cost.shape.rows());
   const int64_t parts = gpu.multiprocessors / cost.shape.ctas() / (row_tiles * cost.col_tiles());
   const double whole = cost.clocks(row_tiles, gpu);
   if (parts < 2) return whole;
-  const SpmmCosts& costs = gpu.costs->spmm;
-  const double adding =
-      costs.adding_clocks + 4.0 * static_cast<double>(rows * features * parts) / costs.partial_bytes_per_clock;
-  const double stores = costs.partial_store_clocks * cost.shape.row_groups * cost.shape.strips;
-  return std::min(
-      whole, cost.clocks(row_tiles * parts, gpu) / static_cast<double>(parts) + costs.uncut_clocks + stores + adding);
+  const double share = cost.clocks(row_tiles * parts, gpu) / static_cast<double>(parts);
+  return std::min(whole, share + split_overhead_clocks(cost.shape, gpu) +
+                             adding_clocks(4.0 * static_cast<double>(rows * features * parts), gpu));
 }
 
 }  // namespace
 
 double SpmmSchedule::clocks(int64_t entries, int64_t rows, const GpuSpec& gpu) const {
-  const double adding =
-      gpu.costs->spmm.adding_clocks + partial_bytes(entries, rows) / gpu.costs->spmm.partial_bytes_per_clock;
-  return cost.clocks(entries * ceil_div(rows, cost.shape.rows()), gpu) + (most_parts > 1 ? adding : 0);
+  const double adding = most_parts > 1 ? adding_clocks(partial_bytes(entries, rows), gpu) : 0;
+  return cost.clocks(entries * ceil_div(rows, cost.shape.rows()), gpu) + adding;
 }
 
 SubblockFormat fp8_format(const Geometry& geometry) {

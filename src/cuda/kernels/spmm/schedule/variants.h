@@ -20,6 +20,7 @@ inline constexpr std::string_view kSpmmFamily = "spmm";
 struct SpmmVariant {
   std::string_view name;
   SpmmShape shape;
+  bool serves_8_bits = true;  ///< If not, only a hint has it do so: its costs are fitted to 16-bit weights alone.
 };
 
 /// Where two have the same tile, a suffix names the operand that a pair shares.
@@ -34,9 +35,9 @@ inline constexpr auto kSpmmVariants = std::to_array<SpmmVariant>({
     {"256x192", {1, 3, 1, 2}},
     {"128x128", {1, 2, 1, 1}},
     {"128x64", {1, 1, 1, 1}},
-    {"128x256-x", {1, 2, 2, 1}},
-    {"256x128-w", {1, 2, 1, 2}},
-    {"256x256-x", {2, 2, 2, 1}},
+    {"128x256-x", {1, 2, 2, 1}, false},
+    {"256x128-w", {1, 2, 1, 2}, false},
+    {"256x256-x", {2, 2, 2, 1}, false},
 });
 
 /// The tile schedulers for the latest few numbers of row tiles, since making one takes longer than a launch.
