@@ -123,11 +123,11 @@ def choose_layers(model: nn.Module, include: Names, exclude: Names) -> tuple[dic
 
     owners, heads, adapters = owners_by_memory(model), output_heads(model), adapter_modules(model)
     obstacles = {name: reason for name, layer in layers.items() if (reason := _obstacle(name, layer, owners))}
-    skipped, naming = dict(obstacles), [pattern for pattern in selection.include if pattern.strip("*")]
+    skipped = dict(obstacles)
     for name, layer in layers.items():
         if layer in adapters:
             skipped[name] = "it belongs to an adapter, which PEFT loads as dense matrices"
-        elif layer in heads and not selection.matches(layer, naming):
+        elif layer in heads and not selection.is_named(layer):
             skipped.setdefault(name, "it is an output head; name it in `include` to prune it")
     for name, module in selection.others.items():
         held = f"it is a {type(module).__name__}, which holds {' and '.join(_matrices_in(module))} outside any Linear"

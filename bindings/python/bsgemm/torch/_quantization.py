@@ -16,6 +16,7 @@ from bsgemm.torch._loading import guard_loading
 from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._quantized_linear import QuantizedLinear
 from bsgemm.torch._selection import Names, Selection, check_model
+from bsgemm.torch._weight_readers import layers_with_read_weights
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ def quantize(
     """Replaces sparse layers by `QuantizedLinear` ones, whose weights have 8 bits and a scale for each output.
 
     Their weights and masks are then fixed, with any gates multiplied in. Gradients still reach their inputs, so
-    adapters train on top. Dense layers are left alone. The model changes only once every layer has been converted.
+    adapters train on top. Dense layers are left alone, and so, unless `include` names them, are those whose `weight`
+    the model's own code reads. The model changes only once every layer has been converted.
 
     Args:
         weights: "int8", "float8_e4m3fn" or "float8_e5m2", or such a type of PyTorch. int8 is the most accurate.
@@ -78,12 +80,15 @@ def quantize(
     done = [module for module in model.modules() if isinstance(module, QuantizedLinear)]
     selection = Selection(model, (Linear,), "sparse", include, exclude, done)
     check_replaceable(model, selection.layers, "quantize")
-    replacements, reports = {}, {}
+    skipped = dict.fromkeys(selection.others, "its weights already have 8 bits")
+    replacements, reports, read = {}, {}, layers_with_read_weights(model)
     for name, layer in selection.layers.items():
-        replacements[layer], reports[name] = _quantized(name, layer, weight_dtype, input_dtype)
+        if layer in read and not selection.is_named(layer):
+            skipped[name] = "the model's own code reads its weight; if that code never runs, name it in `include`"
+        else:
+            replacements[layer], reports[name] = _quantized(name, layer, weight_dtype, input_dtype)
     replace(model, replacements)
     guard_loading(model)
-    skipped = dict.fromkeys(selection.others, "its weights already have 8 bits")
     return QuantizationReport(dtype_name(weight_dtype), input_dtype and dtype_name(input_dtype), reports, skipped)
 
 

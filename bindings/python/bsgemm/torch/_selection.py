@@ -51,6 +51,10 @@ class Selection:
     def matches(self, module: nn.Module, patterns: Iterable[str]) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in patterns for name in self._names[module])
 
+    def is_named(self, module: nn.Module) -> bool:
+        """Whether a pattern other than "*" includes it."""
+        return self.matches(module, [pattern for pattern in self.include if pattern.strip("*")])
+
     def _chosen(self, modules: list[nn.Module]) -> dict[str, nn.Module]:
         return {
             self._names[module][0]: module

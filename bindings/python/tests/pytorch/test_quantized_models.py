@@ -46,9 +46,32 @@ def test_shards_load_with_the_same_logits(tmp_path, kind, types, device):
     assert narrow.generate(x, max_new_tokens=3, min_new_tokens=3).shape == (4, 19)
 
 
+@pytest.mark.parametrize(
+    ("kind", "sizes", "read"),
+    [
+        ("mamba", {"state_size": 8}, "backbone.layers.0.mixer.dt_proj"),
+        ("rwkv", {"rescale_every": 1}, "rwkv.blocks.1.attention.output"),
+    ],
+)
+def test_layers_whose_weights_the_model_reads_are_left_alone(kind, sizes, read):
+    config = transformers.AutoConfig.for_model(kind, hidden_size=32, num_hidden_layers=2, vocab_size=256, **sizes)
+    model, x = transformers.AutoModelForCausalLM.from_config(config).eval(), tokens()
+    bsgemm.torch.sparsify(model, 16, 0.75, exclude="lm_head" if kind == "mamba" else "head")
+    named = copy.deepcopy(model)
+    report = bsgemm.torch.quantize(model)
+    assert "reads its weight" in report.skipped[read]
+    assert report.layers.keys() == descriptions(model).keys() != set()
+    twin = copy.deepcopy(model)
+    bsgemm.torch.densify(twin)
+    with torch.no_grad():
+        assert_close(model(x).logits, twin(x).logits)
+    assert list(bsgemm.torch.quantize(named, include=read).layers) == [read]
+
+
 def test_a_model_that_casts_to_its_weights_type(tmp_path):
     """T5 does, and has one layer loaded in fp32 when the others are fp16."""
     model, x = quantized(tiny_models.t5(), E4M3), tokens()
+    assert any(name.endswith(".wo") for name in descriptions(model))
     twin = copy.deepcopy(model)
     bsgemm.torch.densify(twin)
     expected = twin(x, decoder_input_ids=x).logits
