@@ -122,6 +122,15 @@ def swap(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> None:
         for name, child in list(parent._modules.items()):
             if child in replacements:
                 parent._modules[name] = replacements[child]
+    for old, new in replacements.items():
+        _keep_initialized(old, new)
+
+
+def _keep_initialized(old: nn.Module, new: nn.Module) -> None:
+    """transformers draws new weights for any module without this mark, whenever a model is built around it."""
+    if getattr(old, "_is_hf_initialized", False):
+        for module in new.modules():
+            module._is_hf_initialized = True
 
 
 def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> None:
@@ -146,6 +155,7 @@ def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> No
         if isinstance(layer, Linear) and layer.gate is not None:
             _optimizers.add_beside(optimizers, weight, layer.gate)
         vars(new).update(_private.hook_tables(old))
+        _keep_initialized(old, new)
     for parent in list(model.modules()):
         for name, child in list(parent._modules.items()):
             if child in replacements:

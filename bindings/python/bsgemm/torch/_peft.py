@@ -21,6 +21,8 @@ def _would_change(adapted: BaseTunerLayer) -> bool:
     if layer.density == 1 and layer.gate is None and layer.activation is None:
         return False
     names = set(adapted._all_available_adapter_names()) - set(adapted.merged_adapters)
+    if not hasattr(adapted, "lora_A"):  # The other methods do not agree on what a delta is.
+        return bool(names)
     return any(adapted.get_delta_weight(name).any() for name in names)
 
 

@@ -64,7 +64,12 @@ class SavedModule(MaskedModule):
         sparse = {prefix + name: each.blocks for name, each in own.items() if has_blocks(each)}
 
         differs_from_dense = self.was_conv1d or "gate" in own or activation.name is not None
-        if sparse and self.storage == "dense" and differs_from_dense and _private.is_called_by("transformers"):
+        if (
+            sparse
+            and self.storage == "dense"
+            and differs_from_dense
+            and any(map(_private.is_called_by, ("transformers", "diffusers")))
+        ):
             # from_pretrained() would take the weight for a dense layer's. It refuses packed blocks.
             packed = Pattern(pattern.present, pattern.shape, pattern.block, "packed")
             destination.update({key: blocks.under(packed) for key, blocks in sparse.items()})

@@ -1,5 +1,6 @@
 """save_pretrained, from_pretrained, pipeline, PEFT, Trainer and ONNX."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import bsgemm.torch
 import tiny_models
 from tiny_models import tokens, transformers
-from twins import assert_close
+from twins import assert_close, square_layer
 
 load = transformers.AutoModelForCausalLM.from_pretrained
 
@@ -188,6 +189,50 @@ def test_lora(tmp_path, kind, device):
         assert torch.equal(model(x).logits, expected)
     bsgemm.torch.densify(model)
     assert_close(model.merge_and_unload()(x).logits, expected)
+
+
+@pytest.mark.parametrize("keywords", [{"gate": True}, {"activation": "relu"}], ids=str)
+def test_an_adapter_that_would_bypass_the_layer_is_refused(keywords):
+    peft = pytest.importorskip("peft")
+    model = nn.Sequential(square_layer(**keywords))
+    expected = model(x := torch.randn(3, 64))
+    with pytest.raises(ValueError, match="gates and activation"):
+        peft.get_peft_model(model, peft.HRAConfig(target_modules=["0"]))
+    assert_close(peft.get_peft_model(model, peft.LoHaConfig(target_modules=["0"]))(x), expected)
+
+
+def test_merging_an_adapter_of_another_kind_is_refused():
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(nn.Sequential(square_layer()), peft.MissConfig(r=4, target_modules=["0"]))
+    with pytest.raises(ValueError, match="densify"):
+        model.merge_and_unload()
+
+
+@pytest.mark.parametrize("change", [None, bsgemm.torch.quantize, bsgemm.torch.densify])
+def test_trained_layers_are_not_initialised_again(tmp_path, change):
+    """As they would be by any model that is built around them."""
+    model, x = pruned("llama"), tokens()
+    if change:
+        change(model)
+    expected = model(x).logits
+    model.save_pretrained(tmp_path)
+    for each in (model, copy.deepcopy(load(tmp_path))):
+        each.init_weights()
+        assert_close(each(x).logits, expected)
+
+
+def test_diffusers_never_loads_weights_without_their_gates(tmp_path):
+    diffusers = pytest.importorskip("diffusers")
+    sizes = {"num_attention_heads": 2, "attention_head_dim": 16, "num_layers": 1, "sample_size": 4}
+    model, served = (diffusers.DiTTransformer2DModel(**sizes, num_embeds_ada_norm=4) for _ in range(2))
+    bsgemm.torch.sparsify(model, 8, 0.5, "*.ff.*", storage="dense", gate=True)
+    layer = model.get_submodule(name := "transformer_blocks.0.ff.net.2")
+    nn.init.uniform_(layer.gate, 0.5, 1.5)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="expected shape"):
+        type(model).from_pretrained(tmp_path)
+    bsgemm.torch.load_checkpoint(served, load_file(tmp_path / "diffusion_pytorch_model.safetensors"))
+    assert_close(served.get_submodule(name).dense_weight(), layer.dense_weight())
 
 
 def with_adapters(base, targets="all-linear"):
