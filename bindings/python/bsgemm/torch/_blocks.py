@@ -20,7 +20,7 @@ class Role(enum.Enum):
     PARAMETER = enum.auto()
     """Its mask holds, so the write is dropped."""
     STATE = enum.auto()
-    """A gradient, or what has been computed from one. It too drops the write, and it follows its parameter."""
+    """A gradient, which drops the write too, or what has been computed from one. It follows its parameter's mask."""
     COPY = enum.auto()
     """Made from parameters alone, or like one. It takes the write, as any tensor would, and so becomes FULL."""
     FULL = enum.auto()
@@ -30,11 +30,13 @@ class Role(enum.Enum):
 class Blocks:
     """The contents of a weight or a gate, or of a tensor like one. All its aliases and views share this object."""
 
-    __slots__ = ("__weakref__", "contents", "is_gate", "loan", "role")
+    __slots__ = ("__weakref__", "contents", "is_gate", "is_gradient", "loan", "role")
 
-    def __init__(self, values: Tensor, pattern: AnyPattern, is_gate: bool, role: Role) -> None:
+    def __init__(
+        self, values: Tensor, pattern: AnyPattern, is_gate: bool, role: Role, is_gradient: bool = False
+    ) -> None:
         self.contents = values, pattern  # One attribute, so that an interrupt cannot come between them.
-        self.is_gate, self.role = is_gate, role
+        self.is_gate, self.role, self.is_gradient = is_gate, role, is_gradient
         self.loan: Loan | None = None
 
     def current(self) -> tuple[Tensor, AnyPattern]:
@@ -45,6 +47,9 @@ class Blocks:
             pattern = loan.pattern()
             if pattern is not known:
                 self.replace(values, pattern)
+                if pattern.storage == "dense":  # An average of state dicts has values in the blocks that have gone.
+                    with _private.without_modes(), torch.inference_mode(values.is_inference()), torch.no_grad():
+                        _layouts.clear_unused(pattern, values, self.is_gate)
             self.loan = loan if loan.is_open else None
         return self.contents
 
@@ -74,17 +79,19 @@ class Blocks:
             mask = pattern.bytes
             pattern.is_outdated = lambda: (alive := blocks()) is not None and alive.pattern.bytes != mask
 
-    def under(self, pattern: AnyPattern, fresh: float = 0) -> Tensor:
-        """The values as another pattern lays them out: these very ones, if it is the same."""
+    def under(self, pattern: AnyPattern, fresh: float = 0, forgets: bool = True) -> Tensor:
+        """The values as another pattern lays them out: these very ones, if it is the same.
+
+        If it `forgets`, a block that was dropped and grown again between the two counts as new.
+        """
         values, own = self.current()
         if own is pattern:
             return values
         if isinstance(own, Pattern) and isinstance(pattern, Pattern):
-            if (own.bytes, own.storage) == (pattern.bytes, pattern.storage) and (
-                own.origin != pattern.origin or np.array_equal(own.shared_with(pattern), own.present)
-            ):
+            kept = own.shared_with(pattern) if forgets else own.present & pattern.present
+            if (own.bytes, own.storage) == (pattern.bytes, pattern.storage) and np.array_equal(kept, own.present):
                 return values
-            return _layouts.carry(values, own, pattern, self.is_gate, fresh)
+            return _layouts.carry(values, own, pattern, self.is_gate, fresh, kept)
         dense = self.dense()
         return _layouts.from_dense(
             pattern, dense.where(own.mask_on(values.device), fresh) if fresh else dense, self.is_gate
@@ -101,7 +108,7 @@ class Blocks:
 
     def dense(self) -> Tensor:
         values, pattern = self.current()
-        return _layouts.to_dense(pattern, values, self.is_gate)
+        return values.clone() if self.role is Role.FULL else _layouts.to_dense(pattern, values, self.is_gate)
 
     def select(self, dense: Tensor) -> Tensor:
         """The part of a dense tensor that lies in the blocks."""
@@ -111,15 +118,31 @@ class Blocks:
         is_merge = self.role is Role.PARAMETER and not _private.is_symbolic(dense) and _private.is_called_by("peft")
         if is_merge and values.count_nonzero() != dense.count_nonzero():
             raise ValueError(
-                "the adapter changes weights outside a sparse layer's blocks, so merging it would change the outputs; "
-                "keep it apart, or call bsgemm.torch.densify(model) first"
+                "PEFT would write outside a sparse layer's blocks, as it does to merge an adapter or to start one by "
+                "PiSSA, and that would change the outputs; do without, or call bsgemm.torch.densify(model) first"
             )
         return values
 
+    def takes_any_write(self) -> bool:
+        """Whether a write outside the blocks is kept, which makes the tensor FULL. Compiled code cannot do that."""
+        if self.role is Role.PARAMETER or self.is_gradient or not isinstance(self.contents[1], Pattern):
+            return False
+        return self.role is not Role.STATE or not is_stepped_by_pytorch()
+
     def write(self, dense: Tensor) -> None:
         """Takes the result of an operation in place on `dense()`."""
-        if self.role is Role.COPY and isinstance(pattern := self.contents[1], Pattern):
-            self.role = Role.FULL
-            self.replace(dense, Pattern(np.ones(pattern.grid), pattern.shape, pattern.block, "dense"))
+        if self.role is Role.FULL:
+            self.values.copy_(dense)
+        elif self.takes_any_write():
+            self.fill(dense)
         else:
             self.values.copy_(self.select(dense))
+
+    def fill(self, dense: Tensor) -> None:
+        pattern, self.role = self.pattern, Role.FULL
+        self.replace(dense, Pattern(np.ones(pattern.grid), pattern.shape, pattern.block, "dense"))
+
+
+def is_stepped_by_pytorch() -> bool:
+    """What its optimisers write outside the blocks, such as an epsilon, never reaches inside. Another's may."""
+    return _private.operators_caller().startswith(("torch.optim.", "torch.distributed."))

@@ -69,7 +69,9 @@ class Replicated(BlockSparseTensor):
         if not hasattr(self, "sink"):
             return super().grad
         pattern, values = self.sink.update(), self.sink.leaf.grad
-        return None if values is None else wrap(Blocks(values.detach(), pattern, self.blocks.is_gate, Role.STATE))
+        if values is None:
+            return None
+        return wrap(Blocks(values.detach(), pattern, self.blocks.is_gate, Role.STATE, is_gradient=True))
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:

@@ -24,7 +24,12 @@ def _dense_form(matrices: dict[Blocks, Tensor], tensor: BlockSparseTensor) -> Te
     if tensor.blocks not in matrices:
         matrices[tensor.blocks] = tensor.blocks.dense()
     matrix = matrices[tensor.blocks]
-    return matrix.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()) if tensor.is_view else matrix
+    return _part_of(matrix, tensor) if tensor.is_view else matrix
+
+
+def _part_of(matrix: Tensor, view: Tensor) -> Tensor:
+    memory = matrix if view.dtype == matrix.dtype else matrix.view(-1).view(view.dtype)
+    return memory.as_strided(view.shape, view.stride(), view.storage_offset())
 
 
 def _densely(operator: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -61,13 +66,15 @@ def _view(operator: Any, args: Arguments, kwargs: Keywords) -> Any:
         return NotImplemented
     size = _layouts.size_of(tensor.blocks.contents[1], tensor.blocks.is_gate)
     with _private.without_modes():
-        matrix = torch.empty(size, dtype=tensor.dtype, device="meta")
-        views = operator(matrix.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()), *rest, **kwargs)
-    if isinstance(views, Tensor) and (views.dtype != tensor.dtype or views.is_neg()):
+        matrix = torch.empty(size, dtype=tensor.blocks.values.dtype, device="meta")
+        views = operator(_part_of(matrix, tensor), *rest, **kwargs)
+    if isinstance(views, Tensor) and views.is_neg():
         return NotImplemented
     with torch.inference_mode(tensor.is_inference()):  # As PyTorch's own views take after their base.
         return _private.tree_map_only(
-            Tensor, lambda view: wrap(tensor.blocks, view.shape, view.stride(), view.storage_offset()), views
+            Tensor,
+            lambda view: wrap(tensor.blocks, view.shape, view.stride(), view.storage_offset(), view.dtype),
+            views,
         )
 
 
@@ -91,7 +98,7 @@ def _new(operator: Any, args: Arguments, kwargs: Keywords) -> Any:
     is_alike = describe(operator).name == "new_empty_strided" and rest == [list(tensor.shape), list(tensor.stride())]
     if is_alike and has_blocks(tensor) and tensor.blocks.role is Role.STATE:
         return _like(torch.ops.aten.zeros_like.default, [tensor], kwargs)
-    return operator(tensor.blocks.values, *rest, **kwargs)
+    return operator(tensor.blocks.values, *rest, **kwargs | {"dtype": kwargs.get("dtype") or tensor.dtype})
 
 
 def _of_values(operator: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -181,7 +188,7 @@ def _collective_densely(operator: Any, args: Arguments, kwargs: Keywords) -> Any
         _private.wait_for(work)
     received = {blocks: matrix for blocks, matrix in matrices.items() if not torch.equal(matrix, sent[blocks])}
     for blocks, matrix in received.items():
-        if blocks.role is not Role.COPY and blocks.select(matrix).count_nonzero() != matrix.count_nonzero():
+        if not blocks.takes_any_write() and blocks.select(matrix).count_nonzero() != matrix.count_nonzero():
             raise ValueError(f"{operator} brought values outside a block-sparse tensor's mask; broadcast it whole")
     for blocks, matrix in received.items():
         blocks.write(matrix)

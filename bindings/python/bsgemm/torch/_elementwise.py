@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from bsgemm.torch import _graphs, _layouts, _private
-from bsgemm.torch._blocks import Blocks, Role
+from bsgemm.torch._blocks import Blocks, Role, is_stepped_by_pytorch
 from bsgemm.torch._pattern import AnyPattern, Pattern
 from bsgemm.torch._tensor import BlockSparseTensor, has_blocks, same_form, wrap
 
 # These give zero where their first operand is zero, and those where all of their tensor operands are.
 _SCALINGS = {"mul", "div", "neg", "abs", "sqrt", "sign", "sgn", "tanh", "trunc", "round", "relu", "zero", "nan_to_num"}
-_SUMS = {"add", "sub", "lerp", "addcmul", "maximum", "minimum"}
+_SUMS = {"add", "sub", "lerp", "addcmul", "addcdiv", "maximum", "minimum"}
 _STEPS = {"fused_adam", "fused_adamw", "fused_sgd", "fused_adagrad", "amp_foreach_non_finite_check_and_unscale"}
 _NOT_ELEMENTWISE = {"norm", "max", "powsum", "copy", "clone"}
 _DROPPING = (Role.PARAMETER, Role.STATE)
@@ -69,6 +69,9 @@ def _run_alike(operator: Any, about: Operator, args: Sequence[Any], kwargs: dict
         plain.append(values if tensors is argument else values[0])
     if not about.written and any(lead is not None and lead.role is not Role.STATE for lead in leads):
         return NotImplemented
+    may_fill = about.written and about.name not in _SCALINGS and not is_stepped_by_pytorch()
+    if may_fill and any(lead is not None and lead.takes_any_write() for lead in leads):
+        return NotImplemented
 
     result = operator(*plain, **kwargs)
     if about.written:
@@ -118,10 +121,15 @@ def run(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return groups[0].wrap(result)
 
 
+def _is_filled(tensor: Tensor) -> bool:
+    return isinstance(tensor, BlockSparseTensor) and not tensor.is_view and tensor.blocks.role is Role.FULL
+
+
 class _Group:
     """The tensors that meet element by element."""
 
     def __init__(self, about: Operator, tensors: dict[str, Tensor], named: dict[str, Any]) -> None:
+        tensors = {name: each.blocks.values if _is_filled(each) else each for name, each in tensors.items()}
         self._about, self._tensors, self._named = about, tensors, named
         self._sparse = {name: each.blocks for name, each in tensors.items() if isinstance(each, BlockSparseTensor)}
         self._written = [blocks for name, blocks in self._sparse.items() if name in about.written]
@@ -141,7 +149,7 @@ class _Group:
             return self._keeps_zeros and not (is_traced and self._role() is Role.COPY)
         if not self._written or dense.keys() & self._about.written:
             return False
-        if not self._keeps_zeros and any(each.role is Role.COPY for each in self._written):
+        if not self._gives_zero() and any(each.takes_any_write() for each in self._written):
             return False
         return all(torch.broadcast_shapes(each.shape, size) == size for each in dense.values())
 
@@ -150,12 +158,14 @@ class _Group:
         name, named = self._about.name, self._named
         if name in _STEPS:
             return True
-        if name in _SUMS or name == "addcdiv":
+        if name in _SUMS:
             terms = named.keys() & {"self", "other", "end", "tensors1", "tensor1"}
             return terms <= self._sparse.keys() and not named.keys() & {"scalar", "scalars"} - self._factors()
         if name == "pow":
             return "self" in self._sparse and isinstance(named["exponent"], int | float) and named["exponent"] > 0
-        return name in _SCALINGS and ("self" in self._sparse or name == "mul")
+        if name == "clamp" and not self._tensors.keys() & {"min", "max"}:
+            return "self" in self._sparse and (named.get("min") or 0) <= 0 <= (named.get("max") or 0)
+        return name in _SCALINGS and ("self" in self._sparse or (name == "mul" and "other" in self._sparse))
 
     def _factors(self) -> set[str]:
         return {"scalars"} if self._about.name in ("addcmul", "addcdiv") else set()
@@ -181,7 +191,7 @@ class _Group:
                 return lead.select(tensor.expand(size)) if tensor.dim() else tensor
             blocks = self._sparse[name]
             if isinstance(pattern, Pattern) or blocks.contents[1] is pattern:
-                return blocks.under(pattern)
+                return blocks.under(pattern, forgets=blocks.role is Role.STATE)
             _graphs.assert_one_mask(blocks.contents[1], pattern, tensor.device)
             return blocks.values
 
@@ -203,12 +213,14 @@ class _Group:
         pattern = lead.pattern
         if self._about.name not in _SUMS:
             return pattern
-        present = pattern.present
-        for each in operands:  # A parameter's own earlier values do not bring back the blocks that it has dropped.
-            is_own = lead.role is Role.PARAMETER and self._written and each.pattern.origin == pattern.origin
-            if each.role is not Role.STATE and not is_own and each.pattern.bytes != pattern.bytes:
-                present = present | each.pattern.present
-        return pattern if present is pattern.present else pattern.with_mask(present)
+        is_update = lead.role is Role.PARAMETER and bool(self._written)
+        others = [each.pattern for each in operands if each.role is not Role.STATE]
+        if is_update:  # A parameter's own earlier values do not bring back the blocks that it has dropped.
+            others = [each for each in others if each.origin != pattern.origin]
+        if not any((each.present > pattern.present).any() for each in others):
+            return pattern
+        united = pattern.united_with(others)
+        return pattern.with_mask(united.present) if is_update else united
 
     def finish(self) -> None:
         for blocks in self._written:

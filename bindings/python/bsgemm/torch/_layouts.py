@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
+from bsgemm._geometry import Mask
 from bsgemm.torch._pattern import AnyPattern, Pattern, constant
 
 
@@ -93,9 +94,11 @@ def by_output(pattern: Pattern, values: Tensor) -> Tensor:
     return from_grid(pattern, inside) * from_grid(pattern, outputs)
 
 
-def carry(values: Tensor, old: Pattern, new: Pattern, is_gate: bool = False, fresh: float = 0) -> Tensor:
+def carry(
+    values: Tensor, old: Pattern, new: Pattern, is_gate: bool = False, fresh: float = 0, kept: Mask | None = None
+) -> Tensor:
     """New values, in which the blocks that stayed keep theirs. Only gates can have a `fresh` other than zero."""
-    kept, device = old.shared_with(new), values.device
+    kept, device = old.shared_with(new) if kept is None else kept, values.device
     if old.storage == new.storage == "packed":
         source, target = (constant(np.flatnonzero(kept[each.present]), device) for each in (old, new))
         return values.new_full((new.count, *values.shape[1:]), fresh).index_copy(0, target, values[source])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,6 +71,15 @@ class Pattern:
         new._grown = np.where(self.present, 0 if self._grown is None else self._grown, new.generation)
         if self._plans or self.first_node:
             new.first_node = _private.next_node_number()
+        return new
+
+    def united_with(self, others: Sequence[Pattern]) -> Pattern:
+        """For a sum. It has the blocks of all, each as old as in the first of this origin that had it."""
+        terms = [self, *others]
+        new = Pattern(np.any([each.present for each in terms], 0), self.shape, self.block, self.storage)
+        new.origin, new._grown = self.origin, np.full(self.grid, new.generation)
+        for each in (each for each in terms if each.origin == self.origin):
+            np.minimum(new._grown, 0 if each._grown is None else each._grown, out=new._grown, where=each.present)
         return new
 
     def shared_with(self, later: Pattern) -> Mask:

@@ -169,6 +169,11 @@ def callers() -> Iterator[str]:
         frame = frame.f_back
 
 
+def operators_caller() -> str:
+    """The module that called the operator now running, past PyTorch's modes and wrappers."""
+    return next((name for name in callers() if not name.startswith(("torch._", "torch.utils.", "torch.overrides"))), "")
+
+
 def is_called_by(package: str) -> bool:
     return any(f"{name}.".startswith(f"{package}.") for name in callers())
 

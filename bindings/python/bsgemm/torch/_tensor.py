@@ -62,10 +62,11 @@ class BlockSparseTensor(Tensor):
         if not isinstance(pattern, Pattern):
             return gradient
         if has_blocks(gradient) and gradient.blocks.current()[1] is pattern:
+            gradient.blocks.is_gradient = True
             return gradient
         with torch.inference_mode(False), torch.set_grad_enabled(gradient.requires_grad):
             if has_blocks(gradient) and not gradient.requires_grad and gradient.blocks.pattern.block == pattern.block:
-                return wrap(Blocks(gradient.blocks.under(pattern), pattern, is_gate, Role.STATE))
+                return _as_gradient(gradient.blocks.under(pattern), pattern, is_gate)
             return _as_gradient(_layouts.from_dense(pattern, gradient.to_dense(), is_gate), pattern, is_gate)
 
     @property
@@ -74,7 +75,10 @@ class BlockSparseTensor(Tensor):
         if torch.compiler.is_compiling():  # Its own way to the stored gradient would be this property.
             return _gradient_outside_compiler(self)
         stored, own = _stored_gradient(self), self.blocks
-        if stored is None or (own.loan is None and has_blocks(stored) and stored.blocks.contents[1] is own.contents[1]):
+        if stored is None:
+            return None
+        if own.loan is None and has_blocks(stored) and stored.blocks.contents[1] is own.contents[1]:
+            stored.blocks.is_gradient = True  # Autograd may have stored a copy of the one that it was given.
             return stored
         gradient = self.follow(stored)
         if gradient is not stored:
@@ -101,7 +105,11 @@ class BlockSparseTensor(Tensor):
         if has_blocks(new) and same_form(own, new.blocks) and new.blocks.pattern.storage == own.pattern.storage:
             blocks = new.blocks
         else:
-            blocks = Blocks(own.select(new.detach().to_dense()), own.pattern, own.is_gate, own.role)
+            blocks, dense = Blocks(*own.current(), own.is_gate, own.role, own.is_gradient), new.detach().to_dense()
+            if own.takes_any_write():
+                blocks.fill(dense.contiguous())
+            else:
+                blocks.contents = own.select(dense), own.pattern
         Tensor.data.__set__(self, wrap(blocks))
         self.blocks, self.is_view = blocks, False
         if own.role is Role.PARAMETER:
@@ -171,15 +179,17 @@ class BlockSparseTensor(Tensor):
             return copy.deepcopy(self.detach().to_dense().requires_grad_(self.requires_grad), memo)
         own = self.blocks
         pattern = copy.deepcopy(own.pattern, memo)
-        twin = wrap(Blocks(own.values.clone(), pattern, own.is_gate, own.role))
+        twin = wrap(Blocks(own.values.clone(), pattern, own.is_gate, self._role_of_copy()))
         return nn.Parameter(twin, self.requires_grad) if self._is_param else twin.requires_grad_(self.requires_grad)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not has_blocks(self):
             return self.detach().to_dense().requires_grad_(self.requires_grad).__reduce_ex__(protocol)
         own = self.blocks
-        role = Role.COPY if own.role is Role.PARAMETER and not self._is_param else own.role
-        return rebuild_tensor, (*own.current(), own.is_gate, role.name, self.requires_grad)
+        return rebuild_tensor, (*own.current(), own.is_gate, self._role_of_copy().name, self.requires_grad)
+
+    def _role_of_copy(self) -> Role:
+        return Role.COPY if self.blocks.role is Role.PARAMETER and not self._is_param else self.blocks.role
 
     # ---- The compiler's view. The mask is a tensor, so that a new one of the same size needs no new code.
 
@@ -196,22 +206,22 @@ class BlockSparseTensor(Tensor):
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
         blocks, pattern = self.blocks, self.blocks.contents[1]
-        offset = self.storage_offset() if self.is_view else None
+        view = (self.storage_offset(), self.dtype) if self.is_view else None
         return ["_stored", "_mask"], (
             pattern.shape,
             pattern.block,
             pattern.storage,
             blocks.is_gate,
             blocks.role.name,
-            offset,
+            view,
         )
 
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], settings: tuple[Any, ...], size: Any, stride: Any) -> Tensor:
-        shape, block, storage, is_gate, role, offset = settings
+        shape, block, storage, is_gate, role, view = settings
         pattern = pattern_of(inner["_stored"], inner["_mask"].bool(), shape, block, storage)
         blocks = Blocks(inner["_stored"], pattern, is_gate, Role[role])
-        return wrap(blocks) if offset is None else wrap(blocks, size, stride, offset)
+        return wrap(blocks) if view is None else wrap(blocks, size, stride, *view)
 
 
 @_private.never_compiled
@@ -220,17 +230,23 @@ def _gradient_outside_compiler(tensor: BlockSparseTensor) -> Tensor | None:
 
 
 def wrap(
-    blocks: Blocks, size: Sequence[int] | None = None, stride: Sequence[int] | None = None, offset: int = 0
+    blocks: Blocks,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+    offset: int = 0,
+    dtype: torch.dtype | None = None,
 ) -> BlockSparseTensor:
-    """The whole tensor, or the view that a size, strides and an offset make of its row-major dense form."""
+    """The whole tensor, or the view that a size, strides, an offset and a type make of its row-major dense form."""
     values, pattern = blocks.contents
     whole = _layouts.size_of(pattern, blocks.is_gate)
     geometry = (whole,) if size is None else (size, stride, offset)
     tensor: BlockSparseTensor = _private.make_wrapper(
-        BlockSparseTensor, *geometry, dtype=values.dtype, device=values.device
+        BlockSparseTensor, *geometry, dtype=dtype or values.dtype, device=values.device
     )
     tensor.blocks = blocks
-    tensor.is_view = size is not None and (tuple(size) != whole or offset != 0 or not tensor.is_contiguous())
+    tensor.is_view = size is not None and (
+        tuple(size) != whole or offset != 0 or not tensor.is_contiguous() or tensor.dtype != values.dtype
+    )
     return tensor
 
 
@@ -314,7 +330,7 @@ class _Wrapped(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, pattern: Pattern, is_gate: bool) -> Tensor:
         ctx.pattern, ctx.is_gate = pattern, is_gate
-        return wrap(Blocks(values.detach(), pattern, is_gate, Role.STATE))
+        return wrap(Blocks(values.detach(), pattern, is_gate, Role.STATE, is_gradient=True))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -324,4 +340,4 @@ class _Wrapped(torch.autograd.Function):
 def _as_gradient(values: Tensor, pattern: Pattern, is_gate: bool) -> Tensor:
     if values.requires_grad:
         return _Wrapped.apply(values, pattern, is_gate)
-    return wrap(Blocks(values, pattern, is_gate, Role.STATE))
+    return wrap(Blocks(values, pattern, is_gate, Role.STATE, is_gradient=True))

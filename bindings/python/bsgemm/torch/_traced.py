@@ -25,7 +25,7 @@ def dispatch_values(operator: Any, args: Sequence[Any], kwargs: object) -> tuple
 def _blocks_of(gradient: Tensor, mask: Tensor, like: Any) -> Blocks:
     own = like.blocks.contents[1]
     pattern = pattern_of(gradient, mask, own.shape, own.block, own.storage)
-    return Blocks(gradient.contiguous(), pattern, like.blocks.is_gate, Role.STATE)
+    return Blocks(gradient.contiguous(), pattern, like.blocks.is_gate, Role.STATE, is_gradient=True)
 
 
 def dispatch_wrap(operator: Any, args: Sequence[Any], kwargs: object) -> Tensor:

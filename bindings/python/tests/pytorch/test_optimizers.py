@@ -187,3 +187,39 @@ def test_a_preconditioner_of_the_weights_shape(storage):
     for each in (layer, twin):
         train(each, Preconditioned(each.parameters(), {}), 3)
     twin.assert_weights(layer)
+
+
+class HandWrittenAdam(torch.optim.Optimizer):
+    """With its step scaled to a fixed length, and like SOAP's in another basis if given one."""
+
+    @torch.no_grad()
+    def step(self, closure):
+        torch.enable_grad()(closure)()
+        (weight,), basis = self.param_groups[0]["params"], self.defaults["basis"]
+        gradient = weight.grad if basis is None else basis @ weight.grad
+        state = self.state[weight]
+        first, second = (state.setdefault(name, torch.zeros_like(weight.grad)) for name in ("first", "second"))
+        first.lerp_(gradient, 0.1)
+        second.mul_(0.99).addcmul_(gradient, gradient, value=0.01)
+        step = first.to_dense() / second.sqrt().add_(1e-8)
+        weight -= (step if basis is None else basis.T @ step) / step.norm()
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_state_is_dense_only_where_another_librarys_optimiser_fills_it(storage, rotated):
+    layer, twin = pair(storage=storage, bias=False)
+    basis = torch.linalg.qr(torch.randn(64, 64, dtype=torch.float64)).Q if rotated else None
+    ours, theirs = (HandWrittenAdam(each.parameters(), {"basis": basis}) for each in (layer, twin))
+    train(layer, ours, 3)
+    train(twin, theirs, 3)
+    twin.assert_weights(layer)
+    assert (ours.state[layer.weight]["second"].nbytes == layer.weight.nbytes) == (storage == "dense" or not rotated)
+
+
+def test_pytorchs_state_holds_only_the_blocks_under_a_default_device():
+    layer = square_layer(0)
+    with torch.device("cpu"):
+        train(layer, optimizer := torch.optim.Rprop(layer.parameters()), 2)
+        assert optimizer.state[layer.weight]["prev"].nbytes == layer.weight.nbytes
+        train(layer, optimizer := torch.optim.Adamax(layer.parameters(), foreach=True), 2)
+        assert optimizer.state[layer.weight]["exp_inf"].nbytes == layer.weight.nbytes

@@ -163,6 +163,17 @@ def test_averaging_state_dicts(device, storage, average, cloned):
             run(mean, layer)
 
 
+def test_an_average_that_takes_the_live_mask_keeps_nothing_outside_it(device):
+    """As timm's ModelEmaV3 does."""
+    layer = square_layer(0, device, storage="dense")
+    mean = copy.deepcopy(layer)
+    regrow(layer, 0.5)
+    expected = (host(mean.weight) + host(layer.weight)) / 2 * elements_of(layer)
+    for old, new in zip(mean.state_dict().values(), layer.state_dict().values(), strict=True):
+        old.lerp_(new, 0.5) if old.is_floating_point() else old.copy_(new)
+    assert_close(mean.weight.detach().values(), expected)
+
+
 def test_a_regrown_layer_saves_plain_tensors(tmp_path):
     safetensors = pytest.importorskip("safetensors.torch")
     layer, x = square_layer(gate=True), torch.randn(64)
