@@ -14,7 +14,7 @@
 namespace bsgemm::cpu {
 namespace {
 
-constexpr int64_t kMostPanelVectors = 12;
+constexpr int64_t kUsualPanelVectors = 12, kMostPanelVectors = 18;
 constexpr int64_t kMostPanelBytes = 16 << 20;  // Beyond this a panel is one vector wide.
 constexpr int64_t kStripCols = 128;            // Of the output, summed before they are written.
 // Terms, or pairs of them, that are summed at once, from the first-level cache. Only a block that is that deep gets
@@ -32,10 +32,13 @@ int64_t packing_of(const OrientedPattern& pattern, const Product& product, const
 int64_t panel_rows(const OrientedPattern& pattern, const Product& product, const InstructionSet& set) {
   const int64_t lanes = lanes_of(set, product.a.dtype);
   const int64_t tile = set.fp32.tile_vectors;
-  const int64_t depth = ceil_div(pattern.packed_depth(), packing_of(pattern, product, set));
+  const int64_t packing = packing_of(pattern, product, set);
+  const int64_t depth = ceil_div(pattern.packed_depth(), packing);
   const int64_t vector_bytes = std::max<int64_t>(depth, 1) * set.fp32.lanes * int64_t{sizeof(float)};
-  const int64_t fitting = core_cache_bytes() * 3 / 4 / vector_bytes / tile * tile;
-  const int64_t vectors = tile * vector_bytes > kMostPanelBytes ? 1 : std::clamp(fitting, tile, kMostPanelVectors);
+  // Each panel pairs the weights anew, which costs more than reading some of it from the third-level cache.
+  const int64_t fitting = core_cache_bytes() * 3 / 4 * packing / vector_bytes / tile * tile;
+  const int64_t most = packing > 1 ? kMostPanelVectors : kUsualPanelVectors;
+  const int64_t vectors = tile * vector_bytes > kMostPanelBytes ? 1 : std::clamp(fitting, tile, most);
   return std::min(vectors, ceil_div(product.rows, lanes)) * lanes;
 }
 
