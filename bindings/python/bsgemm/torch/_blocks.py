@@ -30,7 +30,7 @@ class Role(enum.Enum):
 class Blocks:
     """The contents of a weight or a gate, or of a tensor like one. All its aliases and views share this object."""
 
-    __slots__ = ("__weakref__", "contents", "is_gate", "is_gradient", "loan", "role")
+    __slots__ = ("__weakref__", "contents", "is_gate", "is_gradient", "loan", "owners", "role")
 
     def __init__(
         self, values: Tensor, pattern: AnyPattern, is_gate: bool, role: Role, is_gradient: bool = False
@@ -38,6 +38,7 @@ class Blocks:
         self.contents = values, pattern  # One attribute, so that an interrupt cannot come between them.
         self.is_gate, self.role, self.is_gradient = is_gate, role, is_gradient
         self.loan: Loan | None = None
+        self.owners = 0  # The parameters that have been given these contents, and no others since.
 
     def current(self) -> tuple[Tensor, AnyPattern]:
         """The contents, after whatever has been written to a state dict."""
@@ -68,7 +69,7 @@ class Blocks:
         """The old values stay as they are, for the graphs and state dicts that hold them."""
         old = self.contents[1]
         if self.role is Role.PARAMETER:
-            pattern.prepare(values.device)
+            pattern.adopt(values.device)
             if not self.is_gate and isinstance(old, Pattern) and old.bytes != pattern.bytes:
                 old.is_outdated = lambda: True
         self.contents, self.loan = (values, pattern), None
@@ -97,12 +98,12 @@ class Blocks:
             pattern, dense.where(own.mask_on(values.device), fresh) if fresh else dense, self.is_gate
         )
 
-    def move(self, pattern: Pattern, fresh: float = 0) -> None:
-        """Keeps the blocks that stay. New ones hold `fresh`."""
+    def move(self, pattern: Pattern, fresh: float = 0, forgets: bool = True) -> None:
+        """Keeps the blocks that stay, as `under` does. New ones hold `fresh`."""
         if self.current()[1] is pattern:
             return
         with torch.inference_mode(self.values.is_inference()), torch.no_grad():
-            values, loan = self.under(pattern, fresh), self.loan
+            values, loan = self.under(pattern, fresh, forgets), self.loan
             if values is not self.values or loan is None:  # With the same blocks, it then has the same plans.
                 self.replace(values, pattern)
 
@@ -124,21 +125,27 @@ class Blocks:
         return values
 
     def takes_any_write(self) -> bool:
-        """Whether a write outside the blocks is kept, which makes the tensor FULL. Compiled code cannot do that."""
-        if self.role is Role.PARAMETER or self.is_gradient or not isinstance(self.contents[1], Pattern):
+        """Whether a write outside the blocks is kept, which makes the tensor FULL."""
+        if self.role is Role.PARAMETER or self.is_gradient:
             return False
-        return self.role is not Role.STATE or not is_stepped_by_pytorch()
+        # Dynamo has left any such write out of the graph that its back end traces.
+        is_filtered = not isinstance(self.contents[1], Pattern) and _private.module_being_traced() is None
+        return self.role is Role.FULL or not (is_filtered or is_stepped_by_pytorch())
 
     def write(self, dense: Tensor) -> None:
         """Takes the result of an operation in place on `dense()`."""
-        if self.role is Role.FULL:
-            self.values.copy_(dense)
-        elif self.takes_any_write():
-            self.fill(dense)
-        else:
+        if not self.takes_any_write():
             self.values.copy_(self.select(dense))
+        elif self.role is Role.FULL and isinstance(self.contents[1], Pattern):
+            self.values.copy_(dense)
+        else:
+            self.fill(dense)
 
     def fill(self, dense: Tensor) -> None:
+        if not isinstance(self.contents[1], Pattern):
+            raise NotImplementedError(
+                "compiled code cannot write outside a block-sparse tensor's blocks; use to_dense()"
+            )
         pattern, self.role = self.pattern, Role.FULL
         self.replace(dense, Pattern(np.ones(pattern.grid), pattern.shape, pattern.block, "dense"))
 

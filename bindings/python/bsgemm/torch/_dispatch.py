@@ -245,4 +245,5 @@ def _dispatch(cls: type, operator: Any, types: object, args: Arguments = (), kwa
     return _densely(operator, args, kwargs or {}) if result is NotImplemented else result
 
 
+_private.hide_from_compiler(_dispatch)  # After a graph break, it would take the rules for the program's own code.
 BlockSparseTensor.__torch_dispatch__ = classmethod(_dispatch)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bsgemm.torch import _graphs, _layouts, _private
 from bsgemm.torch._blocks import Blocks, Role, is_stepped_by_pytorch
-from bsgemm.torch._pattern import AnyPattern, Pattern
+from bsgemm.torch._pattern import AnyPattern, Pattern, latest, union
 from bsgemm.torch._tensor import BlockSparseTensor, has_blocks, same_form, wrap
 
 # These give zero where their first operand is zero, and those where all of their tensor operands are.
@@ -122,7 +122,10 @@ def run(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _is_filled(tensor: Tensor) -> bool:
-    return isinstance(tensor, BlockSparseTensor) and not tensor.is_view and tensor.blocks.role is Role.FULL
+    """Outside compiled code, which must see a write on the tensor itself."""
+    if not isinstance(tensor, BlockSparseTensor) or tensor.is_view:
+        return False
+    return tensor.blocks.role is Role.FULL and isinstance(tensor.blocks.contents[1], Pattern)
 
 
 class _Group:
@@ -177,12 +180,11 @@ class _Group:
         if not self._sparse:
             return self._tensors
         self._pattern = pattern = self._common_pattern()
-        if self._role() is Role.STATE and isinstance(pattern, Pattern):  # As an optimiser's new moments become.
-            for blocks in (each for each in self._written if each.role is Role.COPY):
-                blocks.role = Role.STATE
         if isinstance(pattern, Pattern):
             for blocks in self._written:
-                blocks.move(pattern)
+                blocks.move(pattern, forgets=blocks.role is not Role.COPY)
+                if blocks.role is Role.COPY:  # An optimiser's new moments become state.
+                    blocks.role = self._role()
         lead = self._written[0] if self._written else next(iter(self._sparse.values()))
         size = _layouts.size_of(pattern, lead.is_gate)
 
@@ -198,29 +200,22 @@ class _Group:
         return {name: values_of(name, tensor) for name, tensor in self._tensors.items()}
 
     def _common_pattern(self) -> AnyPattern:
-        """State follows its parameter, or else the newest mask. A sum of weights has the blocks of all of them."""
+        """It has every operand's blocks, except that state follows its layer, and what drops writes keeps its own."""
         operands = [*self._written, *self._sparse.values()]
         first = operands[0].current()[1]
         if not isinstance(first, Pattern) or all(each.current()[1] is first for each in operands[1:]):
             return first
-        parameters = [each for each in operands if each.role is Role.PARAMETER]
-        lead = next((each for each in self._written if each.role is not Role.STATE), None)
-        if lead is None and self._role() is Role.STATE:
-            if parameters:
-                return parameters[0].pattern
-            return max((each.pattern for each in operands), key=lambda pattern: pattern.generation)
-        lead = lead or operands[0]
-        pattern = lead.pattern
-        if self._about.name not in _SUMS:
-            return pattern
-        is_update = lead.role is Role.PARAMETER and bool(self._written)
-        others = [each.pattern for each in operands if each.role is not Role.STATE]
-        if is_update:  # A parameter's own earlier values do not bring back the blocks that it has dropped.
-            others = [each for each in others if each.origin != pattern.origin]
-        if not any((each.present > pattern.present).any() for each in others):
-            return pattern
-        united = pattern.united_with(others)
-        return pattern.with_mask(united.present) if is_update else united
+        if (updated := next((each for each in self._written if each.role is Role.PARAMETER), None)) is not None:
+            # It gains another layer's blocks, and not those that it has dropped.
+            own, weights = updated.pattern, [each.pattern for each in operands if each.role is not Role.STATE]
+            others = [each for each in weights if each.origin != own.origin and self._about.name in _SUMS]
+            return own.with_mask(union([own, *others]).present) if others else own
+
+        def followed(state: Pattern) -> Pattern:
+            return latest(each.pattern for each in operands if each.pattern.origin == state.origin)
+
+        terms = [followed(each.pattern) if each.role is Role.STATE else each.pattern for each in operands]
+        return terms[0] if self._written and self._written[0].is_gradient else union(terms)
 
     def finish(self) -> None:
         for blocks in self._written:

@@ -9,7 +9,7 @@ from bsgemm.torch import _layouts, _private
 from bsgemm.torch._pattern import Pattern
 from bsgemm.torch._tensor import BlockSparseTensor, has_blocks, parameter
 
-_OWN_ATTRIBUTES = ("blocks", "is_view", "is_parameter", "wrapper")
+_OWN_ATTRIBUTES = ("blocks", "is_view", "is_parameter", "wrapper", "assigned_gradient")
 
 
 def exchange(known: Tensor, new: Tensor) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,6 +46,7 @@ class Pattern:
 
         # Patterns that come from one another by `with_mask` have one origin, and know when each block was grown.
         self.generation = self.origin = next(_generations)
+        self.adopted = 0  # When a parameter last took it.
         self._grown: NDArray[np.int64] | None = None
         self._next: Callable[[], Pattern | None] = lambda: None
         self.first_node = 0  # Of autograd's that were made under this pattern, if any can be older.
@@ -71,15 +72,6 @@ class Pattern:
         new._grown = np.where(self.present, 0 if self._grown is None else self._grown, new.generation)
         if self._plans or self.first_node:
             new.first_node = _private.next_node_number()
-        return new
-
-    def united_with(self, others: Sequence[Pattern]) -> Pattern:
-        """For a sum. It has the blocks of all, each as old as in the first of this origin that had it."""
-        terms = [self, *others]
-        new = Pattern(np.any([each.present for each in terms], 0), self.shape, self.block, self.storage)
-        new.origin, new._grown = self.origin, np.full(self.grid, new.generation)
-        for each in (each for each in terms if each.origin == self.origin):
-            np.minimum(new._grown, 0 if each._grown is None else each._grown, out=new._grown, where=each.present)
         return new
 
     def shared_with(self, later: Pattern) -> Mask:
@@ -124,10 +116,32 @@ class Pattern:
             _owners[mask.untyped_storage()] = weakref.ref(self)
         return self._masks[device]
 
+    def adopt(self, device: torch.device) -> None:
+        """For a parameter that takes this pattern."""
+        self.adopted = next(_generations)
+        self.prepare(device)
+
     def prepare(self, device: torch.device) -> None:
         """Makes the tensors now, as nothing can be copied to a GPU while a graph is being captured."""
         self.mask_on(device)
         self.positions(device)
+
+
+def latest(patterns: Iterable[Pattern]) -> Pattern:
+    return max(patterns, key=lambda pattern: (pattern.adopted, pattern.count))
+
+
+def union(terms: Sequence[Pattern]) -> Pattern:
+    """In the first one's storage. It is one of them if that has all the blocks."""
+    first = terms[0]
+    new = Pattern(np.any([each.present for each in terms], 0), first.shape, first.block, first.storage)
+    if whole := [each for each in terms if (each.bytes, each.storage) == (new.bytes, new.storage)]:
+        return latest(whole)
+    if all(each.origin == first.origin for each in terms):  # Each block is as old as in the first that had it.
+        new.origin, new.adopted, new._grown = first.origin, latest(terms).adopted, np.full(new.grid, new.generation)
+        for each in terms:
+            np.minimum(new._grown, 0 if each._grown is None else each._grown, out=new._grown, where=each.present)
+    return new
 
 
 def outline(pattern: Pattern) -> str:

@@ -169,8 +169,24 @@ def callers() -> Iterator[str]:
         frame = frame.f_back
 
 
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """As `never_compiled`, for a function that Dynamo never inlines, but with no import and no cost to a call."""
+    frames = torch._C._dynamo.eval_frame
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(*[frames._FrameAction.SKIP] * 2))
+
+
+def module_being_traced() -> str | None:
+    """That of the function that Dynamo is in. It breaks its graph at an operator that raises NotImplementedError."""
+    translator = getattr(getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None), "current_tx", None)
+    if translator is None or translator.output.should_exit:  # Then the back end is tracing the finished graph.
+        return None
+    return str(translator.output.current_tx.f_globals.get("__name__"))
+
+
 def operators_caller() -> str:
     """The module that called the operator now running, past PyTorch's modes and wrappers."""
+    if (traced := module_being_traced()) is not None:
+        return traced
     return next((name for name in callers() if not name.startswith(("torch._", "torch.utils.", "torch.overrides"))), "")
 
 

@@ -30,6 +30,7 @@ class BlockSparseTensor(Tensor):
     blocks: Blocks
     is_view: bool
     wrapper: weakref.ref[Any] | None = None  # The DistributedDataParallel that holds this parameter.
+    assigned_gradient: Tensor | None = None  # A dense one stays as it is, since its owner may go on using its memory.
 
     __torch_function__ = _private.no_torch_function
 
@@ -75,8 +76,8 @@ class BlockSparseTensor(Tensor):
         if torch.compiler.is_compiling():  # Its own way to the stored gradient would be this property.
             return _gradient_outside_compiler(self)
         stored, own = _stored_gradient(self), self.blocks
-        if stored is None:
-            return None
+        if stored is None or stored is self.assigned_gradient:
+            return stored
         if own.loan is None and has_blocks(stored) and stored.blocks.contents[1] is own.contents[1]:
             stored.blocks.is_gradient = True  # Autograd may have stored a copy of the one that it was given.
             return stored
@@ -87,7 +88,12 @@ class BlockSparseTensor(Tensor):
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
+        old = _stored_gradient(self)
         Tensor.grad.__set__(self, gradient)
+        for each, is_gradient in ((old, False), (gradient, True)):
+            if has_blocks(each):
+                each.blocks.is_gradient = is_gradient
+        self.assigned_gradient = None if has_blocks(gradient) else gradient
 
     @grad.deleter
     def grad(self) -> None:
@@ -114,6 +120,8 @@ class BlockSparseTensor(Tensor):
         self.blocks, self.is_view = blocks, False
         if own.role is Role.PARAMETER:
             _make_parameter(blocks)
+            own.owners -= self._is_param
+            own.role = Role.PARAMETER if own.owners else Role.COPY
             if not own.is_gate and own.pattern.bytes != blocks.pattern.bytes:
                 own.pattern.is_outdated = lambda: True
 
@@ -213,20 +221,22 @@ class BlockSparseTensor(Tensor):
             pattern.storage,
             blocks.is_gate,
             blocks.role.name,
+            blocks.is_gradient,
             view,
         )
 
     @staticmethod
     def __tensor_unflatten__(inner: dict[str, Tensor], settings: tuple[Any, ...], size: Any, stride: Any) -> Tensor:
-        shape, block, storage, is_gate, role, view = settings
+        shape, block, storage, is_gate, role, is_gradient, view = settings
         pattern = pattern_of(inner["_stored"], inner["_mask"].bool(), shape, block, storage)
-        blocks = Blocks(inner["_stored"], pattern, is_gate, Role[role])
+        blocks = Blocks(inner["_stored"], pattern, is_gate, Role[role], is_gradient)
         return wrap(blocks) if view is None else wrap(blocks, size, stride, *view)
 
 
 @_private.never_compiled
 def _gradient_outside_compiler(tensor: BlockSparseTensor) -> Tensor | None:
-    return tensor.follow(_stored_gradient(tensor))
+    stored = _stored_gradient(tensor)
+    return stored if stored is tensor.assigned_gradient else tensor.follow(stored)
 
 
 def wrap(
@@ -296,8 +306,9 @@ def same_form(first: Blocks, second: Blocks) -> bool:
 
 def _make_parameter(blocks: Blocks) -> None:
     blocks.role, (values, pattern) = Role.PARAMETER, blocks.contents
+    blocks.owners += 1
     if isinstance(pattern, Pattern):
-        pattern.prepare(values.device)
+        pattern.adopt(values.device)
 
 
 def linked(tensor: Tensor, values: Tensor, pattern: AnyPattern) -> Tensor:

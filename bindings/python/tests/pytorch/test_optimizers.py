@@ -3,13 +3,14 @@
 import copy
 import inspect
 import io
+import pickle
 
 import pytest
 import torch
 from torch import nn
 
 from bsgemm.torch import regrow
-from twins import Twin, assert_close, assert_same, square_layer, stored, train
+from twins import Twin, assert_close, assert_same, elements_of, host, square_layer, stored, train
 
 KINDS = [each for each in vars(torch.optim).values() if isinstance(each, type) and each.__name__ != "Optimizer"]
 SETTINGS = [
@@ -223,3 +224,64 @@ def test_pytorchs_state_holds_only_the_blocks_under_a_default_device():
         assert optimizer.state[layer.weight]["prev"].nbytes == layer.weight.nbytes
         train(layer, optimizer := torch.optim.Adamax(layer.parameters(), foreach=True), 2)
         assert optimizer.state[layer.weight]["exp_inf"].nbytes == layer.weight.nbytes
+
+
+def test_a_compiled_step_keeps_what_it_writes_outside_the_blocks(nothing_compiled):
+    def step(weight, gradient, second):
+        second.mul_(0.9).add_(gradient * gradient + 1e-3)
+        centred = gradient.clone().sub_(gradient.mean(1, keepdim=True))
+        weight.sub_(gradient / second.mean(0).sqrt() / centred.norm())
+
+    layer, twin = pair(bias=False)
+    for each, run in ((layer, torch.compile(step, backend="aot_eager")), (twin, step)):
+        each(torch.ones(64).double()).square().sum().backward()
+        second = each.weight.grad.square()
+        with torch.no_grad():
+            for _ in range(2):
+                run(each.weight, each.weight.grad, second)
+    twin.assert_weights(layer)
+
+
+def test_pytorchs_compiled_step_has_no_break_at_its_epsilon(nothing_compiled):
+    graphs, layer = [], square_layer(0)
+    optimizer = torch.optim.Adam(layer.parameters(), foreach=False)
+    layer(torch.ones(64)).sum().backward()
+    torch.compile(optimizer.step, backend=lambda graph, _: graphs.append(graph) or graph)()
+    assert sum("sqrt" in graph.code and "addcdiv" in graph.code for graph in graphs) == 1
+
+
+@pytest.mark.parametrize("interruption", ["resume", "roll back"])
+def test_momentum_kept_by_hand_reaches_every_block(storage, interruption):
+    """Its mask is not the layer's, and was made after it."""
+    layer = square_layer(0, storage=storage)
+    momentum, best = torch.zeros_like(layer.weight), layer.weight.detach().clone()
+
+    def step():
+        layer.zero_grad()
+        layer(torch.ones(64)).sum().backward()
+        layer.weight.data.sub_(momentum.mul_(0.9).add_(2 * layer.weight.grad))
+
+    step()
+    regrow(layer, 0.5)
+    if interruption == "resume":
+        momentum = pickle.loads(pickle.dumps(momentum))
+    else:
+        step()
+        layer.weight.data = best
+    before = host(layer.weight)
+    step()
+    assert torch.equal(host(layer.weight) != before, elements_of(layer))
+
+
+def test_a_gradient_that_lies_in_the_callers_buffer(device, storage):
+    layer, twin = pair(device, storage=storage, bias=False)
+    for each in (layer, twin):
+        flat, optimizer = each.weight.new_zeros(64 * 64), torch.optim.Adam(each.parameters(), 0.01)
+        each.weight.grad = flat.view(64, 64)
+        for _ in range(3):
+            flat.zero_()
+            each(flat.new_ones(64)).square().sum().backward()
+            optimizer.step()
+        assert_same(flat.view(64, 64), each.weight.grad)
+        assert optimizer.state[each.weight]["exp_avg"].nbytes == each.weight.nbytes
+    twin.assert_weights(layer)

@@ -90,6 +90,30 @@ def test_autograds_nodes(retained):
     assert _private.number_of(y.grad_fn) > _private.next_node_number()
 
 
+def test_the_module_that_is_being_compiled(nothing_compiled):
+    seen = []
+
+    @torch.compiler.allow_in_graph
+    def probe(x):
+        seen.append(_private.module_being_traced())
+        return x + 1
+
+    torch.compile(lambda x: probe(x), backend="aot_eager", fullgraph=True)(torch.ones(2))
+    assert (seen[0], seen[-1], _private.module_being_traced()) == (__name__, None, None)
+
+
+def test_a_function_is_hidden_from_the_compiler(nothing_compiled):
+    def inner(x):
+        return x + torch.compiler.is_compiling()
+
+    def hidden(x):
+        return inner(x)
+
+    _private.hide_from_compiler(hidden)
+    calling = torch.compiler.disable(lambda x: hidden(x), recursive=False)
+    assert torch.compile(lambda x: calling(x), backend="eager")(torch.zeros(1)) == 0
+
+
 def test_swapping_and_hooks():
     first, second, calls = nn.Parameter(torch.ones(1)), nn.Parameter(torch.zeros(2)), []
     first.register_hook(calls.append)

@@ -1,6 +1,7 @@
 """Seeded random programs on a weight, its gradient and what is computed from them, beside plain matrices."""
 
 import copy
+import itertools
 import random
 
 import pytest
@@ -37,6 +38,7 @@ IN_PLACE = [
     lambda a, b: a.addcdiv_(b.tanh(), b.abs().add_(1)),
     lambda a, b: a.add_(0.5),
     lambda a, b: a.cos_(),
+    lambda a, b: torch.mul(b, 2, out=a),
     lambda a, b: a.clamp_(0.1, 0.5),
     lambda a, b: a.copy_(b.T.clone()),
     lambda a, b: a[3:20].fill_(1),
@@ -88,3 +90,22 @@ def test_copies_from_before_and_after_changes_of_mask(device, storage, seed):
             pool = [(layer.weight, host(layer.weight))] + [(a.clone(), b.clone()) for a, b in copies]
             for _ in range(4):
                 assert_close(*pool[step(draw, pool, 1)], 1e-9)
+
+
+@pytest.mark.parametrize("operation", [torch.add, torch.sub, torch.mul, lambda a, b: a.clone().add_(b)])
+def test_a_gradient_meets_an_older_copy_and_another_layers_gradient(storage, operation):
+    layer, other = (square_layer(seed, storage=storage) for seed in (0, 1))
+    old = layer.weight.detach().clone()
+    regrow(layer, 0.5)
+    for each in (layer, other):
+        each(torch.randn(5, 64)).sum().backward()
+    for operands in itertools.permutations([old, layer.weight.grad, other.weight.grad], 2):
+        assert_close(operation(*operands), operation(*map(host, operands)))
+
+
+def test_a_copy_that_has_been_a_parameter_or_a_gradient_takes_any_write_again():
+    weight = square_layer().weight
+    own, first, second = weight.data, torch.zeros_like(weight), torch.zeros_like(weight)
+    weight.data, weight.grad = first, second
+    weight.data, weight.grad = own, None
+    assert [int(each.add_(1).count_nonzero()) for each in (first, second, weight.data)] == [4096, 4096, 2048]
