@@ -134,12 +134,21 @@ class Blocks:
 
     def write(self, dense: Tensor) -> None:
         """Takes the result of an operation in place on `dense()`."""
-        if not self.takes_any_write():
+        if not self.takes_any_write() or self._is_loading_only_blocks(dense):
             self.values.copy_(self.select(dense))
         elif self.role is Role.FULL and isinstance(self.contents[1], Pattern):
             self.values.copy_(dense)
         else:
             self.fill(dense)
+
+    def _is_loading_only_blocks(self, dense: Tensor) -> bool:
+        """A distributed checkpoint holds state as matrices. A loader can afford to wait for the device and look."""
+        is_loading = self.role is not Role.FULL and _private.operators_caller().startswith("torch.distributed.")
+        return (
+            is_loading
+            and not _private.is_symbolic(dense)
+            and bool(self.select(dense).count_nonzero() == dense.count_nonzero())
+        )
 
     def fill(self, dense: Tensor) -> None:
         if not isinstance(self.contents[1], Pattern):
@@ -152,4 +161,4 @@ class Blocks:
 
 def is_stepped_by_pytorch() -> bool:
     """What its optimisers write outside the blocks, such as an epsilon, never reaches inside. Another's may."""
-    return _private.operators_caller().startswith(("torch.optim.", "torch.distributed."))
+    return _private.operators_caller().startswith(("torch.optim.", "torch.distributed.optim."))

@@ -47,6 +47,17 @@ def test_a_distributed_checkpoint_with_its_optimiser(storage, tmp_path):
     torch.testing.assert_close(loaded[0].state_dict(), saved[0].state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("outside", [0, 1])
+def test_a_distributed_checkpoint_of_state_that_may_have_become_dense(tmp_path, outside):
+    layer = square_layer()
+    layer(torch.ones(64)).sum().backward()
+    saved, state = layer.weight.grad.to_dense() + outside, torch.zeros_like(layer.weight.grad)
+    distributed_checkpoint.save({"state": saved}, checkpoint_id=tmp_path, no_dist=True)
+    distributed_checkpoint.load({"state": state}, checkpoint_id=tmp_path, no_dist=True)
+    assert_same(state, saved)
+    assert state.nbytes == (saved if outside else layer.weight).nbytes
+
+
 def test_a_step_that_is_differentiated(storage):
     """As in meta-learning."""
     layer, x = square_layer(storage=storage, dtype=torch.float64, gate=True), torch.randn(3, 64, dtype=torch.float64)
