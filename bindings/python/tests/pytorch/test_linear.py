@@ -57,6 +57,15 @@ def test_types_and_batches(device, storage, dtype, gate, rows):
         assert_close(layer(x), y)
 
 
+@pytest.mark.parametrize(("x_exponent", "w_exponent"), [(-130, 60), (60, -130), (-66, -66)])
+def test_subnormal_bf16_factors_and_sums_on_the_cpu(x_exponent, w_exponent):
+    """The dot product of AVX512-BF16 would flush them."""
+    layer = layer_of_ones(dtype=torch.bfloat16)
+    layer.weight.data[...] = 2.0**w_exponent
+    y = layer(torch.full((40, 64), 2.0**x_exponent, dtype=torch.bfloat16))
+    assert_same(y, Y.double().expand(40, -1) * 2.0 ** (x_exponent + w_exponent))
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_layers(device, seed):
     draw = random.Random(seed)
