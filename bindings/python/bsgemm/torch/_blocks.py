@@ -134,21 +134,21 @@ class Blocks:
 
     def write(self, dense: Tensor) -> None:
         """Takes the result of an operation in place on `dense()`."""
-        if not self.takes_any_write() or self._is_loading_only_blocks(dense):
+        if not self.takes_any_write():
             self.values.copy_(self.select(dense))
         elif self.role is Role.FULL and isinstance(self.contents[1], Pattern):
             self.values.copy_(dense)
+        elif (values := self._loaded_blocks(dense)) is not None:
+            self.values.copy_(values)
         else:
             self.fill(dense)
 
-    def _is_loading_only_blocks(self, dense: Tensor) -> bool:
-        """A distributed checkpoint holds state as matrices. A loader can afford to wait for the device and look."""
-        is_loading = self.role is not Role.FULL and _private.operators_caller().startswith("torch.distributed.")
-        return (
-            is_loading
-            and not _private.is_symbolic(dense)
-            and bool(self.select(dense).count_nonzero() == dense.count_nonzero())
-        )
+    def _loaded_blocks(self, dense: Tensor) -> Tensor | None:
+        """Of a distributed checkpoint's matrix, if it has nothing else. A loader can afford to wait for the device."""
+        if _private.is_symbolic(dense) or not _private.operators_caller().startswith("torch.distributed."):
+            return None
+        values = self.select(dense)
+        return values if values.count_nonzero() == dense.count_nonzero() else None
 
     def fill(self, dense: Tensor) -> None:
         if not isinstance(self.contents[1], Pattern):

@@ -145,14 +145,15 @@ class _Group:
         if not all(has_blocks(self._tensors[name]) and same_form(lead, each) for name, each in self._sparse.items()):
             return False
         dense = {name: each for name, each in self._tensors.items() if name not in self._sparse and each.dim()}
-        self._keeps_zeros = not dense and self._gives_zero()
+        gives_zero = self._gives_zero()
+        self._keeps_zeros = gives_zero and not dense
         if not self._about.written:
             # Traced code could not fill such a result later, as a COPY allows.
             is_traced = not isinstance(lead.contents[1], Pattern)
             return self._keeps_zeros and not (is_traced and self._role() is Role.COPY)
         if not self._written or dense.keys() & self._about.written:
             return False
-        if not self._gives_zero() and any(each.takes_any_write() for each in self._written):
+        if not gives_zero and any(each.takes_any_write() for each in self._written):
             return False
         return all(torch.broadcast_shapes(each.shape, size) == size for each in dense.values())
 

@@ -57,13 +57,14 @@ enum class Reuse : uint8_t { kOnce, kOnceWithNeighbours, kOften };
 // NOLINTBEGIN(bugprone-branch-clone): the instructions differ.
 template <Reuse kReuse, int kWords>
 __device__ __forceinline__ void load_global(uint32_t (&words)[kWords], uint64_t from) {
-  BSGEMM_WITH_CACHE_HINTS(BSGEMM_LOAD)
+  BSGEMM_WITH_CACHE_HINTS(BSGEMM_LOAD);
 }
 
 /// The words are undefined unless `wanted`. Loads behind branches would wait for each other.
 template <Reuse kReuse>
-__device__ __forceinline__ void load_global_if(bool wanted, uint32_t (&words)[4],
-                                               uint64_t from){BSGEMM_WITH_CACHE_HINTS(BSGEMM_LOAD_IF)}
+__device__ __forceinline__ void load_global_if(bool wanted, uint32_t (&words)[4], uint64_t from) {
+  BSGEMM_WITH_CACHE_HINTS(BSGEMM_LOAD_IF);
+}
 // NOLINTEND(bugprone-branch-clone)
 
 #undef BSGEMM_WITH_CACHE_HINTS

@@ -350,10 +350,10 @@ SddmmTables GroupCut::write_tables(int multiprocessors) const {
       for (const int32_t chunk : needed[rank]) {
         const uint32_t is_shared = users[chunk] - 1, place = next_places[is_shared]++;
         // Each producer warp takes every fourth place, and should send as many as it receives.
-        const std::array modes{LoadMode::kOwn, LoadMode::kMulticast, LoadMode::kFromPeer};
-        const int32_t of_dy = chunk >= x_chunks_ ? 1 : 0;
-        entries[place] = SddmmChunk::make((chunk - of_dy * x_chunks_) * shape_.chunk, of_dy != 0,
-                                          modes[is_shared << (place + place / 4 + rank) % 2]);
+        const LoadMode of_pair = (place + place / 4 + rank) % 2 == 0 ? LoadMode::kMulticast : LoadMode::kFromPeer;
+        const bool of_dy = chunk >= x_chunks_;
+        entries[place] = SddmmChunk::make((of_dy ? chunk - x_chunks_ : chunk) * shape_.chunk, of_dy,
+                                          is_shared != 0 ? of_pair : LoadMode::kOwn);
         places[chunk] = static_cast<int32_t>(place);
       }
       write_tiles(tiles, tables.heads.back(), places, tables);
