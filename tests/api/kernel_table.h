@@ -40,17 +40,23 @@ inline std::vector<KernelRow> kernel_table() {
   const std::vector<Sides> of_16{{16, 16}, {16, 64}, {48, 80}};
   const std::vector<Sides> of_32{{32, 32}, {256, 32}, {64, 96}};
   const std::vector<Sides> past_16{{32, 32}, {64, 64}, {128, 128}, {256, 32}, {64, 96}};
+  const std::vector<Sides> of_64{{64, 64}, {128, 128}, {192, 64}};
+  const std::vector<Sides> of_128{{128, 128}, {128, 256}};
   return {
       {"simt", all, {{1, 1}, {3, 5}, {16, 16}, {100, 36}}, Inputs::kAnyType, 0, kAnyGpu},
       {"simt:32x32", all, {{3, 5}, {100, 36}}, Inputs::kAnyType, 0, kAnyGpu},
       {"simt:128x32", all, {{3, 5}, {100, 36}}, Inputs::kAnyType, 0, kAnyGpu},
       {"tf32", all, {{8, 8}, {16, 16}, {64, 64}, {48, 24}}, Inputs::kTf32, 80, kAnyGpu},
       {"tf32:128x256", activations, tiled, Inputs::kTf32, 80, kAnyGpu},
+      {"tf32:256x128-c", activations, of_128, Inputs::kTf32, 80, kAnyGpu},
+      {"tf32:128x64-c", activations, of_64, Inputs::kTf32, 80, kAnyGpu},
       {"tf32:16", weights, of_16, Inputs::kTf32, 80, kAnyGpu},
       {"tf32:32", weights, tiled, Inputs::kTf32, 80, kAnyGpu},
       {"mma:128x256", activations, tiled, Inputs::k16Bit, 80, kAnyGpu},
       {"mma:128x128", activations, tiled, Inputs::k16Bit, 80, kAnyGpu},
       {"mma:128x64", activations, tiled, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:256x128-c", activations, of_128, Inputs::k16Bit, 80, kAnyGpu},
+      {"mma:128x64-c", activations, of_64, Inputs::k16Bit, 80, kAnyGpu},
       {"mma:16", weights, of_16, Inputs::k16Bit, 80, kAnyGpu},
       {"mma:16-narrow", weights, of_16, Inputs::k16Bit, 80, kAnyGpu},
       {"mma:32", weights, tiled, Inputs::k16Bit, 80, kAnyGpu},

@@ -156,9 +156,11 @@ GPU_TEST("the SpMM kernel splits the sums of a few tiles", "[kernels][split][sam
   check_splits(device, {{.hint = "spmm:128x128", .blocks = {{16, 16}, {32, 32}, {64, 64}, {48, 80}}}}, 8);
 }
 
-GPU_TEST("the SpMM kernel for sm_80 splits the sums of a few tiles", "[kernels][split][sample]") {
+GPU_TEST("the SpMM kernels for sm_80 split the sums of a few tiles", "[kernels][split][sample]") {
   check_splits(device,
                {{"mma:128x128", {}, {{16, 16}, {32, 32}, {48, 80}}, Inputs::k16Bit, 80, kAnyGpu},
+                {"mma:128x64-c", {}, {{64, 64}}, Inputs::k16Bit, 80, kAnyGpu},
+                {"mma:256x128-c", {}, {{128, 128}}, Inputs::k16Bit, 80, kAnyGpu},
                 {"tf32:128x256", {}, {{64, 64}}, Inputs::kTf32, 80, kAnyGpu}},
                6);
 }
@@ -250,7 +252,9 @@ GPU_TEST("each kernel runs many more tiles than there are processors", "[kernels
 GPU_TEST("the SpMM kernel deals uneven tiles over many rounds", "[kernels][large]") {
   ProductCases cases;
   const KernelRow any_gpus{.hint = "mma:128x128", .oldest_gpu = 80, .newest_gpu = kAnyGpu};
-  for (const KernelRow& row : rows_for(device, {{"spmm:128x64"}, {"spmm:128x384"}, {"spmm:512x128"}, any_gpus})) {
+  const KernelRow columns{.hint = "mma:128x64-c", .oldest_gpu = 80, .newest_gpu = kAnyGpu};
+  for (const KernelRow& row :
+       rows_for(device, {{"spmm:128x64"}, {"spmm:128x384"}, {"spmm:512x128"}, any_gpus, columns})) {
     ProductCase& test = Forced(row, kForward, cases).add({64, 64}, 12000, 512, 2048);
     test.pattern.mask = Mask::kCrossed;
     test.pattern.density = 0.1;

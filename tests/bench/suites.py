@@ -75,8 +75,14 @@ def options() -> Iterator[Case]:
     yield replace(plain((48, 48), (4096, 4032, 4032)), label="4096x4032x4032")
     yield replace(plain((32, 32), (4096, 768, 50257)), label="4096x768x50257")
     yield replace(plain((32, 32)), label="fp32", variant=Variant(torch.float32))
-    yield replace(plain((32, 32)), label="TF32", variant=Variant(torch.float32, tf32=True))
     yield replace(plain((32, 32)), operations=tuple(HELPERS))
+
+
+def tf32() -> Iterator[Case]:
+    for block in (32, 64, 128):
+        yield replace(
+            random_case(SQUARE, (block, block), 0.25, balanced=True), variant=Variant(torch.float32, tf32=True)
+        )
 
 
 def decode() -> Iterator[Case]:
@@ -116,6 +122,7 @@ SUITES = {
     "pruned": Suite(pruned),
     "layers": Suite(layers),
     "options": Suite(options, scored=False),
+    "tf32": Suite(tf32, scored=False),
     "decode": Suite(decode),
     "batch": Suite(batch, scored=False),
     "skewed": Suite(skewed, scored=False),

@@ -1,4 +1,4 @@
-// Reads the tables of the SpMM kernel for sm_80 as the kernel does, and checks that they cover everything exactly once.
+// Reads the tables of the SpMM kernels for sm_80 as the kernels do, and checks that they cover everything exactly once.
 #include <algorithm>
 #include <bit>
 #include <tuple>
@@ -54,14 +54,12 @@ TEST_CASE("the steps for sm_80 multiply every subblock once, and fit every GPU",
     const GpuSpec gpu = with_own_rates(simulated::gpu_for(seed));
     const bool forward = seed % 2 == 0;
     const int element_bytes = seed % 5 == 0 ? 4 : 2;
-    const auto depth = static_cast<int32_t>(forward ? pattern.geometry().rows : pattern.geometry().cols);
+    const int64_t features = forward ? pattern.geometry().cols : pattern.geometry().rows;
     for (const MmaSpmmVariant& variant : mma_spmm_variants_for(pattern.geometry())) {
+      if (variant.in_columns) continue;
       CAPTURE(seed, variant.name);
       const MmaSpmmShape& shape = kMmaSpmmShapes.at(variant.shape);
-      const SubblockGrid grid =
-          cut_into_subblocks(pattern, forward ? Axis::kColumns : Axis::kRows, Padding::kDropped, shape.width);
-      const MmaSpmmTables tables =
-          write_mma_spmm_tables({grid, depth, element_bytes}, variant.shape, variant.cols, gpu);
+      const MmaSpmmTables tables = variant.write_tables(pattern, forward, element_bytes, gpu);
       const size_t length = mma_step::words(tables.format.subblocks);
       Subblocks found;
       int64_t slices = 0;
@@ -74,11 +72,56 @@ TEST_CASE("the steps for sm_80 multiply every subblock once, and fit every GPU",
       }
       std::ranges::sort(found);
       CHECK((found == expected_subblocks(pattern, forward, shape.width, shape.slot_bytes / element_bytes)));
-      CHECK(slices * kSliceWidth == int64_t{grid.lines.count()} * shape.width);
-      CHECK(tables.cost.stages >= kFewestSm80Stages);
-      CHECK(tables.cost.stages * tables.format.stage_bytes() <= gpu.shared_bytes);
+      CHECK(slices * kSliceWidth == round_up(features, shape.width));
+      CHECK(tables.cost.stages >= 3);
+      CHECK(tables.cost.stages * tables.format.stage_bytes() + kSm80BarrierBytes <= gpu.shared_bytes);
     }
   }
+}
+
+/// In columns of 64. A step that is loaded for another tile than its own gets a block of -1.
+Subblocks read_columns(const MmaSpmmTables& tables, int64_t depth) {
+  const auto step_at = [&](size_t index) {
+    const auto word = [&](size_t i) { return static_cast<int32_t>(tables.words.at(index * ColumnStep::kWords + i)); };
+    return ColumnStep{word(0), word(1), word(2)};
+  };
+  CHECK(step_at(0).k >= depth);
+  Subblocks found;
+  for (const TileHead& head : tables.heads) {
+    // The kernel reads one step past a tile's last.
+    REQUIRE((head.steps > 0 && step_at(head.first_step + head.steps).k >= 0));
+    for (int32_t index = head.first_step; index < head.first_step + head.steps; index++) {
+      const ColumnStep step = step_at(index);
+      for (int slice = 0; slice < kCtaSlices && step.k < depth; slice += kSlicesPerStrip) {
+        if (head.features[slice] >= 0)
+          found.emplace_back(step.k, head.features[slice], step.feature == head.features[0] ? step.block : -1);
+      }
+    }
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+TEST_CASE("the steps for large blocks on sm_80 multiply every subblock once, and fit every GPU", "[schedule]") {
+  std::array<int, kColumnShapes.size()> tried{};
+  for (unsigned seed = 0; seed < 300; seed++) {
+    const Pattern pattern = schedule_test::random_pattern(seed);
+    const GpuSpec gpu = with_own_rates(simulated::gpu_for(seed));
+    const bool forward = seed % 2 == 0;
+    const int element_bytes = seed % 5 == 0 ? 4 : 2;
+    for (const MmaSpmmVariant& variant : mma_spmm_variants_for(pattern.geometry())) {
+      if (!variant.in_columns) continue;
+      CAPTURE(seed, variant.name);
+      tried.at(variant.shape)++;
+      const GemmShape& shape = kColumnShapes.at(variant.shape);
+      const MmaSpmmTables tables = variant.write_tables(pattern, forward, element_bytes, gpu);
+      CHECK((read_columns(tables, forward ? pattern.geometry().rows : pattern.geometry().cols) ==
+             expected_subblocks(pattern, forward, kStripWidth, shape.depth_bytes / element_bytes)));
+      CHECK(tables.cost.stages >= 2);
+      CHECK(ctas_in_shared_memory(gpu, tables.cost.stages * shape.stage_bytes()) >= shape.ctas);
+    }
+  }
+  CHECK(std::ranges::min(tried) > 5);
 }
 
 }  // namespace

@@ -1,14 +1,17 @@
 // A ring that one warp for each tensor core fills, and four for each read.
 //
 // A warp issues an instruction only every five clocks or so. Where a pattern has to be followed, both the loading and
-// the multiplying are mostly such instructions, and they need warps of their own to overlap. All meet at one barrier a
-// step, after which the step's stage is full and the one before it is free.
+// the multiplying are mostly such instructions, and they need warps of their own to overlap. Each stage has an mbarrier
+// that says when it is full, and a named barrier that says when it is free. So the producers never wait for their
+// copies, and a consumer with little to do in one step goes on to the next.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
-#include "cuda/parts/sm80/ring.cuh"
 #include "cuda/ptx/sm80/barrier.cuh"
+#include "cuda/ptx/sm80/memory.cuh"
+#include "cuda/schedule/sm80_stages.h"
 
 namespace bsgemm::cuda::sm80 {
 
@@ -18,53 +21,65 @@ inline constexpr int kRoleThreads = 32 * kConsumerWarps + kProducerThreads;
 /// The consumers are the first warps.
 __device__ __forceinline__ uint32_t producer_thread() { return threadIdx.x % kProducerThreads; }
 
-/// Stages are given as offsets from shared_base(), so that they take no register of a thread's own.
 class ProducerRing {
  public:
-  /// `stages` is what sm80_stages() gives.
-  __device__ ProducerRing(uint32_t stages, uint32_t stage_bytes) : stages_(stages), stage_bytes_(stage_bytes) {}
+  /// The CTA's shared memory, with the mbarriers after the stages.
+  static size_t bytes(uint32_t stages, uint32_t stage_bytes) {
+    return size_t{stages} * stage_bytes + schedule::kSm80BarrierBytes;
+  }
+
+  /// By the whole CTA. `stages` is what sm80_stages() gives.
+  __device__ ProducerRing(uint32_t stages, uint32_t stage_bytes)
+      : stages_(stages), stage_bytes_(stage_bytes), barriers_(shared_base() + stages * stage_bytes) {
+    if (threadIdx.x < stages) full(threadIdx.x).init(kProducerThreads);
+    __syncthreads();
+  }
 
   /// The producers' whole part, which runs on from one work item into the next. The loader has opened its first run of
   /// `loader.steps`, and `loader.open()` starts the next, which is empty only at the end. `fetch(address)` starts the
-  /// copies of one.
+  /// copies of one, and writes in no other way.
   template <typename Loader, typename Fetch>
   __device__ __forceinline__ void produce(Loader& loader, Fetch fetch) {
     const uint32_t memory = shared_base();
-    uint32_t fetched = 0;  // And not yet handed over.
+    const auto wait_until_free = [&] {
+      if (round() > 0) named_barrier_sync<kRoleThreads>(free_barrier());
+    };
 #pragma unroll 1
-    for (uint32_t lead = stages_ - 1;; advance()) {
-      if (lead > 0) {
-        lead--;
-      } else if (fetched-- > 0) {
-        wait_for_oldest(stages_);
-        roles_barrier_sync<kRoleThreads>();
-      } else {
-        return;
-      }
-      if (loader.steps > 0) {
-        fetch(memory + next_);
-        fetched++;
-      }
-      cp_async_commit();
+    for (; loader.steps > 0; advance()) {
+      wait_until_free();
+      fetch(memory + stage() * stage_bytes_);
+      full(stage()).arrive_after_cp_async();
       if (--loader.steps == 0) loader.open();
     }
+#pragma unroll 1
+    for (uint32_t left = stages_; left > 0; left--, advance()) wait_until_free();
   }
 
-  /// For the consumers: gives up the last stage, and returns the next once it is full.
-  [[nodiscard]] __device__ __forceinline__ uint32_t acquire() {
-    roles_barrier_sync<kRoleThreads>();
-    const uint32_t stage = next_;
-    advance();
-    return stage;
+  /// The consumers' part in a run of steps, which is not empty. `multiply(stage)` reads a full stage, which is
+  /// given as an offset from shared_base().
+  template <typename Multiply>
+  __device__ __forceinline__ void consume(int steps, Multiply multiply) {
+    const uint32_t ahead = stage() + steps, end = warp_uniform((round() + ahead / stages_) * kRound + ahead % stages_);
+#pragma unroll 1
+    do {
+      full(stage()).wait(round() % 2);
+      multiply(stage() * stage_bytes_);
+      named_barrier_arrive<kRoleThreads>(free_barrier());
+      advance();
+    } while (position_ != end);
   }
 
  private:
-  __device__ void advance() {
-    next_ += stage_bytes_;
-    if (next_ == stages_ * stage_bytes_) next_ = 0;
-  }
+  [[nodiscard]] __device__ Mbarrier full(uint32_t index) const { return {barriers_ + 8 * index}; }
+  [[nodiscard]] __device__ uint32_t free_barrier() const { return 1 + stage(); }
+  [[nodiscard]] __device__ uint32_t stage() const { return position_ % kRound; }
+  [[nodiscard]] __device__ uint32_t round() const { return position_ / kRound; }
+  __device__ void advance() { position_ += stage() + 1 < stages_ ? 1 : kRound - stage(); }
 
-  uint32_t stages_, stage_bytes_, next_ = 0;
+  static constexpr uint32_t kRound = 8;
+
+  uint32_t stages_, stage_bytes_, barriers_;
+  uint32_t position_ = 0;  ///< The consumers have only one register for all that changes from step to step.
 };
 
 }  // namespace bsgemm::cuda::sm80

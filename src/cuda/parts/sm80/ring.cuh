@@ -9,16 +9,6 @@
 
 namespace bsgemm::cuda::sm80 {
 
-/// Leaves the copies of all later steps in flight.
-__device__ __forceinline__ void wait_for_oldest(uint32_t stages) {
-  static_assert(schedule::kFewestSm80Stages == 3 && schedule::kMostSm80Stages == 5);
-  if (stages < 5) {
-    if (stages < 4) cp_async_wait<1>();
-    cp_async_wait<2>();
-  }
-  cp_async_wait<3>();
-}
-
 /// It runs on from one work item into the next, so an item's first loads overlap the epilogue of the one before.
 ///
 /// A *loader* goes through the steps in runs, of which `loader.steps` are left. `loader.open()` starts its next run,
@@ -27,7 +17,7 @@ class Ring {
  public:
   static constexpr int kEndless = std::numeric_limits<int>::max();
 
-  /// `stages` is what sm80_stages() gives, or 2 where steps are so long that one in flight will do.
+  /// `stages` is what sm80_stages() gives. Two will do only where steps are long.
   __device__ Ring(uint32_t memory, uint32_t stages, uint32_t stage_bytes)
       : memory_(memory), stages_(stages), stage_bytes_(stage_bytes), free_(memory) {}
   __device__ ~Ring() { cp_async_wait_all(); }
@@ -57,13 +47,16 @@ class Ring {
   }
 
   /// Waits for the oldest step, and returns its stage. The one before it is then free, until advance().
-  template <bool kTwoStages = false>
   [[nodiscard]] __device__ __forceinline__ uint32_t acquire() const {
-    if constexpr (kTwoStages) {
-      cp_async_wait<0>();
-    } else {
-      wait_for_oldest(stages_);
+    static_assert(schedule::kMostSm80Stages == 5);
+    if (stages_ < 5) {
+      if (stages_ < 4) {
+        if (stages_ < 3) cp_async_wait<0>();
+        cp_async_wait<1>();
+      }
+      cp_async_wait<2>();
     }
+    cp_async_wait<3>();
     __syncthreads();
     return full();
   }

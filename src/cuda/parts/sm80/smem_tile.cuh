@@ -109,9 +109,9 @@ class TileCopy {
                                                        TilePlace corner) const {
     const int64_t along = int64_t{layout_.k_major ? corner.k : corner.side} * layout_.element_bytes + byte_;
     const int32_t first = (layout_.k_major ? corner.side : corner.k) + static_cast<int32_t>(line_);
-    const std::byte* from = matrix + int64_t{first} * line_stride + along;
+    const std::byte* from = mad_wide(first, line_stride, matrix + along);
     make_opaque(from);  // Or every vector's offset is kept in registers.
-    return [=](int32_t later) { return from + int64_t{later} * line_stride; };
+    return [=](int32_t later) { return later == 0 ? from : mad_wide(later, line_stride, from); };
   }
 
   /// Starts the copies of a tile that has `left` from its corner on. What lies past the depth becomes zero. What lies

@@ -1,12 +1,48 @@
-// The barrier of a CTA whose warps have different roles.
+// Named barriers, and barriers in shared memory (mbarrier) as far as sm_80 has them.
 #pragma once
+
+#include <cstdint>
+
+#include "cuda/ptx/sm80/warp.cuh"
 
 namespace bsgemm::cuda {
 
-/// As __syncthreads(), for warps that reach it at different places in the code.
+/// Waits until kThreads have arrived at barrier `id`, from 1 to 15, and orders their memory accesses.
 template <int kThreads>
-__device__ __forceinline__ void roles_barrier_sync() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+__device__ __forceinline__ void named_barrier_sync(uint32_t id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+/// Arrives, and goes on.
+template <int kThreads>
+__device__ __forceinline__ void named_barrier_arrive(uint32_t id) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
 }
 
+namespace sm80 {
+
+struct Mbarrier {
+  uint32_t address;
+
+  __device__ void init(uint32_t arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  /// The thread goes on, and its arrival follows once all its copies by cp.async have landed.
+  __device__ void arrive_after_cp_async() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
+  }
+  /// A warp polls until the phase of this parity has ended. Its naps leave the issue slots to the warps at work.
+  __device__ void wait(uint32_t parity) const {
+    while (!__all_sync(kAllLanes, has_ended(parity))) __nanosleep(120);
+  }
+  [[nodiscard]] __device__ bool has_ended(uint32_t parity) const {
+    uint32_t ended = 0;
+    asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(ended)
+                 : "r"(address), "r"(parity)
+                 : "memory");
+    return ended != 0;
+  }
+};
+
+}  // namespace sm80
 }  // namespace bsgemm::cuda

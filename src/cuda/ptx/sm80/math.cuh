@@ -4,6 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -38,6 +39,12 @@ __device__ __forceinline__ float round_to_tf32(float value) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
 #endif
   return __uint_as_float(bits);
+}
+
+/// base + index * stride, in one instruction. The compiler would widen the stride once, and then take three.
+__device__ __forceinline__ const std::byte* mad_wide(int32_t index, int32_t stride, const std::byte* base) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(base) : "r"(index), "r"(stride));
+  return base;
 }
 
 /// base + index * kScale.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cuda/ptx>
 
+#include "cuda/ptx/sm80/barrier.cuh"
 #include "cuda/ptx/sm80/warp.cuh"
 
 namespace bsgemm::cuda::sm90 {
@@ -78,16 +79,6 @@ class ClusterMbarrier {
   bool arrives_;
 };
 
-/// Waits until kThreads have arrived at barrier `id`, from 1 to 15, and orders their memory accesses.
-template <int kThreads>
-__device__ __forceinline__ void named_barrier_sync(uint32_t id) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
-}
-/// Arrives, and goes on.
-template <int kThreads>
-__device__ __forceinline__ void named_barrier_arrive(uint32_t id) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
-}
 __device__ __forceinline__ void warpgroup_sync(int warpgroup) { named_barrier_sync<128>(warpgroup + 1); }
 
 /// A rendezvous of every thread in the cluster. It orders no memory. A pair ends with one, so that neither CTA exits

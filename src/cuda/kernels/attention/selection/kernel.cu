@@ -52,9 +52,10 @@ struct ListPlace {
   }
 };
 
-/// A warp for each list's queries, and for each key block.
+/// A warp for each list's queries, and for each key block. It takes four CTAs to keep memory busy.
 template <typename Real>
-__global__ void __launch_bounds__(kPoolThreads, 2) pool_blocks(const __grid_constant__ Params<Real> params) {
+__global__ void __launch_bounds__(kPoolThreads, sizeof(Real) == 4 ? 4 : 2)
+    pool_blocks(const __grid_constant__ Params<Real> params) {
   launch_dependents_then_wait();
   const Attention& call = params.selection.attention;
   const int64_t lists = params.groups * params.group_lists, all = lists + params.groups * params.key_blocks;

@@ -14,7 +14,7 @@ constexpr int64_t kMostDepth = int64_t{1} << 30;
 
 /// In the order of kGemmShapes.
 constexpr std::array<GemmVariant, kGemmShapes.size()> kVariants = {
-    {{"256x128", {4, 128, 1, 0.88}}, {"128x128", {2, 128, 1, 0.72}}, {"64x64", {1, 64, 1, 0.5}}}};
+    {{"256x128", {4, 128, 1, 0.9}}, {"128x128", {2, 128, 1, 0.72}}, {"64x64", {1, 64, 1, 0.5}}}};
 
 class MmaGemm final : public GemmFamily {
  public:
@@ -28,7 +28,7 @@ class MmaGemm final : public GemmFamily {
   }
 
  protected:
-  [[nodiscard]] int32_t stages(int variant) const override { return gemm_stages(kGemmShapes.at(variant), gpu()); }
+  [[nodiscard]] int32_t stages(int variant) const override { return kGemmShapes.at(variant).stages(gpu()); }
 
   void prepare_kernels() const override { prepare_gemm_kernels(gpu()); }
 

@@ -3,26 +3,14 @@
 #include <array>
 
 #include "cuda/kernels/gemm/sm80/params.h"
-#include "cuda/parts/sm80/ring.cuh"
+#include "cuda/parts/sm80/gemm_mainloop.cuh"
 #include "cuda/parts/sm80/warp_epilogue.cuh"
-#include "cuda/parts/sm80/warp_mma.cuh"
 #include "cuda/ptx/sm80/grid.cuh"
 #include "cuda/runtime/launch.h"
 #include "cuda/schedule/rasterization.h"
 
 namespace bsgemm::cuda::sm80 {
 namespace {
-
-template <GemmShape kShape>
-struct GemmTiles {
-  static constexpr uint32_t kRightAt = kShape.rows * kShape.depth_bytes;
-
-  TileLayout left, right;
-
-  __device__ explicit GemmTiles(const OperandForms& forms)
-      : left(TileLayout::of(forms.element_bytes, forms.left_k_major, kShape.rows, kShape.depth_bytes)),
-        right(TileLayout::of(forms.element_bytes, forms.right_k_major, kShape.cols, kShape.depth_bytes)) {}
-};
 
 template <GemmShape kShape>
 struct GemmItem {
@@ -72,18 +60,8 @@ class GemmLoader {
   }
 
   __device__ __forceinline__ void fetch(uint32_t stage, const GemmTiles<kShape>& tiles) {
-    constexpr int kSidesAtOnce = kShape.threads() * kVectorBytes / kShape.depth_bytes;
-    const TileCopy<kShape.rows / kSidesAtOnce> a(tiles.left, threadIdx.x);
-    const TileCopy<kShape.cols / kSidesAtOnce> b(tiles.right, threadIdx.x);
-    const TilePlace a_left{params_.rows - row_, params_.depth - k_}, b_left{params_.cols - col_, params_.depth - k_};
-    const bool is_whole = params_.a.has_whole_vectors && params_.b.has_whole_vectors;
-    // The rare case comes first, which leaves the usual one to be mixed with the multiplies that follow.
-    if (!is_whole) {
-      a.copy(stage, a_, params_.a.line_stride, {row_, k_}, a_left);
-      b.copy(stage + tiles.kRightAt, b_, params_.b.line_stride, {col_, k_}, b_left);
-    }
-    a.copy_vectors(is_whole, stage, a_left, a.source(a_, params_.a.line_stride, {row_, k_}));
-    b.copy_vectors(is_whole, stage + tiles.kRightAt, b_left, b.source(b_, params_.b.line_stride, {col_, k_}));
+    tiles.fetch(stage, {params_.a, a_, {row_, k_}, {params_.rows - row_, params_.depth - k_}},
+                {params_.b, b_, {col_, k_}, {params_.cols - col_, params_.depth - k_}});
     k_ += static_cast<int32_t>(tiles.left.depth);
   }
 
@@ -95,53 +73,30 @@ class GemmLoader {
   int32_t row_ = 0, col_ = 0, k_ = 0;
 };
 
-template <GemmShape kShape>
-__device__ __forceinline__ void run_gemm(const GemmParams& params) {
-  using Tiles = GemmTiles<kShape>;
-  constexpr int kWarpsAcross = kShape.cols / kShape.warp_cols;
-  constexpr int kDown = kShape.warp_rows / kFragmentSide, kAcross = kShape.warp_cols / kFragmentSide;
-  const int warp = warp_index();
-  const int row = warp / kWarpsAcross * kShape.warp_rows, col = warp % kWarpsAcross * kShape.warp_cols;
-  const OperandForms forms(params.dtype, params.a, params.b);
-  const uint32_t left = keep_in_register(Tiles(forms).left.template fragment_offset<false>(row));
-  const uint32_t right = keep_in_register(Tiles::kRightAt + Tiles(forms).right.template fragment_offset<true>(col));
-  GemmLoader<kShape> loader(params);
-  Ring ring(shared_base(), params.stages, kShape.stage_bytes());
-  wait_then_launch_dependents();
-  ring.fill(loader, [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, Tiles(forms)); });
-#pragma unroll 1
-  for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
-    float sums[8 * kDown * kAcross] = {};
-    Ring::for_each_run(GemmItem<kShape>(params, index).steps, loader, [&](int count) BSGEMM_INLINED {
-      switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
-        const Tiles tiles(fixed);
-        WarpOperands<Element, kDown, kAcross> operands;
-        ring.run<kShape.depth_bytes / kSliceBytes>(
-            count, [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage, tiles); },
-            [&](uint32_t stage, int slice) BSGEMM_INLINED {
-              load_fragments<false, kDown>(tiles.left, stage + left, slice, operands.left[slice % 2]);
-              load_fragments<true, kAcross>(tiles.right, stage + right, slice, operands.right[slice % 2]);
-            },
-            [&](int set) BSGEMM_INLINED { operands.multiply(set, sums); });
-      });
-    });
-    const GemmItem<kShape> item(params, index);
-    const int32_t cols = item.col + col + lane_index() % kAcross * kFragmentSide;
-    write_warp_tile<kDown, kAcross>(params.output, {item.out_entry, item.row + row, cols}, sums);
-  }
-}
-
 template <int kIndex>
 __global__ __launch_bounds__(kGemmShapes[kIndex].threads(),
                              kGemmShapes[kIndex].ctas) void gemm_kernel(const __grid_constant__ GemmParams params) {
   constexpr GemmShape kShape = kGemmShapes[kIndex];
-  run_gemm<kShape>(params);
+  using Mainloop = GemmMainloop<kShape>;
+  Mainloop mainloop(params.dtype, params.a, params.b, params.stages);
+  GemmLoader<kShape> loader(params);
+  wait_then_launch_dependents();
+  mainloop.start(loader);
+#pragma unroll 1
+  for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
+    typename Mainloop::Sums sums = {};
+    mainloop.multiply(loader, GemmItem<kShape>(params, index).steps, sums);
+    const GemmItem<kShape> item(params, index);
+    const int32_t cols = item.col + mainloop.col() + lane_index() % Mainloop::kAcross * kFragmentSide;
+    write_warp_tile<Mainloop::kDown, Mainloop::kAcross>(params.output,
+                                                        {item.out_entry, item.row + mainloop.row(), cols}, sums);
+  }
 }
 
 constexpr std::array kKernels = {gemm_kernel<0>, gemm_kernel<1>, gemm_kernel<2>};
 
 size_t shared_bytes(const GemmShape& shape, const Gpu& gpu) {
-  return static_cast<size_t>(gemm_stages(shape, gpu)) * shape.stage_bytes();
+  return static_cast<size_t>(shape.stages(gpu)) * shape.stage_bytes();
 }
 
 }  // namespace

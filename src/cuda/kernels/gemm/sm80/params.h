@@ -7,21 +7,15 @@
 #include "cuda/parts/sm80/operands.h"
 #include "cuda/runtime/family.h"
 #include "cuda/schedule/fast_divmod.h"
+#include "cuda/schedule/sm80_gemm_shape.h"
 #include "cuda/schedule/split_k.h"
 
 namespace bsgemm::cuda::sm80 {
 
-struct GemmShape {
-  int rows, cols, depth_bytes;  ///< Of a tile, and of a step.
-  int warp_rows, warp_cols;
-  int ctas;  ///< On a multiprocessor.
-
-  [[nodiscard]] constexpr int threads() const { return 32 * (rows / warp_rows) * (cols / warp_cols); }
-  [[nodiscard]] constexpr int stage_bytes() const { return (rows + cols) * depth_bytes; }
-};
+using schedule::GemmShape;
 
 inline constexpr auto kGemmShapes =
-    std::to_array<GemmShape>({{256, 128, 64, 64, 64, 1}, {128, 128, 128, 64, 32, 1}, {64, 64, 128, 32, 32, 2}});
+    std::to_array<GemmShape>({{256, 128, 128, 64, 64, 1}, {128, 128, 128, 64, 32, 1}, {64, 64, 128, 32, 32, 2}});
 
 /// A work item is a tile, an entry of the kept batch and a part of the sum, counted in that order from the fastest.
 struct GemmParams {
@@ -42,9 +36,5 @@ void prepare_gemm_kernels(const Gpu& gpu);
 
 /// `shape` is an index into kGemmShapes.
 void launch_gemm_kernel(int shape, const GemmParams& params, const Gpu& gpu, cudaStream_t stream);
-
-inline int gemm_stages(const GemmShape& shape, const Gpu& gpu) {
-  return sm80_stages(gpu, shape.stage_bytes(), shape.ctas);
-}
 
 }  // namespace bsgemm::cuda::sm80

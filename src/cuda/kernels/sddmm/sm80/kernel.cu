@@ -77,26 +77,23 @@ class SddmmMainloop {
 };
 
 template <int kSide>
-__device__ __forceinline__ void consume(const SddmmParams& params, int warp) {
+__device__ __forceinline__ void consume(const SddmmParams& params, ProducerRing& ring, int warp) {
   const OperandForms forms(params.dtype, params.x, params.dy);
   const uint32_t slices = params.step_rows * forms.element_bytes / kSliceBytes, memory = shared_base();
-  ProducerRing ring(params.stages, params.stage_bytes);
 #pragma unroll 1
   for (uint32_t index = blockIdx.x; index < params.items; index += gridDim.x) {
     const SddmmMainloop<kSide> mainloop(params, {params.heads[params.groups.remainder(index)], warp});
     wait_then_launch_dependents();
-    int steps = WorkItem(params, index).steps;
+    const int steps = WorkItem(params, index).steps;
     Accumulators acc = {};
     switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
-#pragma unroll 1
-      do {
-        const uint32_t stage = memory + ring.acquire();
+      ring.consume(steps, [&](uint32_t stage) BSGEMM_INLINED {
         uint32_t slice = 0;
 #pragma unroll 1
         do {
-          mainloop.template multiply<Element>(fixed, stage, slice, acc);
+          mainloop.template multiply<Element>(fixed, memory + stage, slice, acc);
         } while (++slice < slices);
-      } while (--steps > 0);
+      });
     });
     uint32_t this_index = index;
     make_opaque(this_index);  // Or the item is kept in registers through the main loop, which has none to spare.
@@ -108,15 +105,14 @@ __device__ __forceinline__ void consume(const SddmmParams& params, int warp) {
 
 template <int kSide>
 __global__ __launch_bounds__(kRoleThreads, 1) void sddmm_kernel(const __grid_constant__ SddmmParams params) {
+  ProducerRing ring(params.stages, params.stage_bytes);
   if (const int warp = warp_index(); warp < kConsumerWarps) {
-    consume<kSide>(params, warp);
+    consume<kSide>(params, ring, warp);
     return;
   }
   SddmmLoader loader(params);
   wait_then_launch_dependents();
-  ProducerRing(params.stages, params.stage_bytes).produce(loader, [&](uint32_t stage) BSGEMM_INLINED {
-    loader.fetch(stage);
-  });
+  ring.produce(loader, [&](uint32_t stage) BSGEMM_INLINED { loader.fetch(stage); });
 }
 
 auto* kernel_for(int tile_side) { return tile_side == 16 ? &sddmm_kernel<16> : &sddmm_kernel<32>; }
@@ -127,8 +123,8 @@ void prepare_sddmm_kernel(int tile_side, const Gpu& gpu) { load_kernel(kernel_fo
 
 void launch_sddmm_kernel(int tile_side, const SddmmParams& params, const Gpu& gpu, cudaStream_t stream) {
   const unsigned ctas = std::min<unsigned>(params.items, gpu.multiprocessors);
-  launch_kernel(kernel_for(tile_side), {ctas, kRoleThreads, size_t{params.stages} * params.stage_bytes}, stream,
-                params);
+  launch_kernel(kernel_for(tile_side), {ctas, kRoleThreads, ProducerRing::bytes(params.stages, params.stage_bytes)},
+                stream, params);
 }
 
 }  // namespace bsgemm::cuda::sm80

@@ -74,11 +74,7 @@ class MmaStepWriter {
       cost.col_tile_clocks.push_back(clocks);
       cost.row_tile_clocks += clocks;
     }
-    const double feature_bytes = shape_.rows * problem_.element_bytes;
-    const double output_bytes = feature_bytes * problem_.grid.lines.count() * shape_.width;
-    cost.row_tile_memory_bytes = std::min(cost.row_tile_bytes, feature_bytes * problem_.depth) + output_bytes;
-    cost.row_tile_bytes +=
-        cost.weight_bytes * gpu_.costs->spmm.weight_share + output_bytes * gpu_.costs->spmm.write_share;
+    add_row_tile_traffic(problem_, gpu_, cost);
     close_step();
     return std::move(tables_);
   }
@@ -230,6 +226,13 @@ class MmaStepWriter {
 };
 
 }  // namespace
+
+void add_row_tile_traffic(const MmaSpmmProblem& problem, const GpuSpec& gpu, SpmmCost& cost) {
+  const double feature_bytes = cost.shape.rows() * problem.element_bytes;
+  const double output_bytes = feature_bytes * problem.grid.lines.count() * problem.grid.side;
+  cost.row_tile_memory_bytes = std::min(cost.row_tile_bytes, feature_bytes * problem.depth) + output_bytes;
+  cost.row_tile_bytes += cost.weight_bytes * gpu.costs->spmm.weight_share + output_bytes * gpu.costs->spmm.write_share;
+}
 
 bool fits_mma_spmm_tables(const Pattern& pattern) {
   const Geometry& geometry = pattern.geometry();

@@ -1,4 +1,4 @@
-// Writes the tables of the SpMM kernel for sm_80, and estimates how long they take.
+// Writes the tables of the SpMM kernels for sm_80, and estimates how long they take.
 #pragma once
 
 #include <cstdint>
@@ -27,5 +27,11 @@ bool fits_mma_spmm_tables(const Pattern& pattern);
 
 /// For kMmaSpmmShapes[shape], with tiles that use `cols` of its columns: a multiple of 64, and of twice its width.
 MmaSpmmTables write_mma_spmm_tables(const MmaSpmmProblem& problem, int shape, int cols, const GpuSpec& gpu);
+
+/// For kColumnShapes[shape], from a grid whose side is 64.
+MmaSpmmTables write_column_tables(const MmaSpmmProblem& problem, int shape, const GpuSpec& gpu);
+
+/// Completes a cost that has the bytes of its steps' activations and weights.
+void add_row_tile_traffic(const MmaSpmmProblem& problem, const GpuSpec& gpu, SpmmCost& cost);
 
 }  // namespace bsgemm::schedule

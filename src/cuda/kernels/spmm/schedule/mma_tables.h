@@ -1,8 +1,10 @@
-// The tables that drive the SpMM kernel for sm_80.
+// The tables that drive the SpMM kernels for sm_80.
 //
-// A warp computes 32 rows of a *strip* of 64 features. Every strip has warps on all four tensor cores, so these have
-// equal work whatever the pattern. A step loads a few *slots* of the activations, each at any depth, and the subblocks
-// that meet them. Those are as deep as a slot, and lie in the order of strip, slot and column.
+// In the general kernel, a warp computes 32 rows of a *strip* of 64 features. Every strip has warps on all four tensor
+// cores, so these have equal work whatever the pattern. A step loads a few *slots* of the activations, each at any
+// depth, and the subblocks that meet them. Those are as deep as a slot, and lie in the order of strip, slot and column.
+//
+// In the kernel for large blocks, a tile lies in one block column, and a step is a part of one of its blocks.
 //
 // The tiles' heads are as in tables.h. Every tile has a step.
 #pragma once
@@ -12,6 +14,7 @@
 
 #include "core/portable.h"
 #include "cuda/kernels/spmm/schedule/tables.h"
+#include "cuda/schedule/sm80_gemm_shape.h"
 
 namespace bsgemm::schedule {
 
@@ -43,14 +46,27 @@ inline constexpr uint32_t kSlot = 3;
 BSGEMM_PORTABLE constexpr int words(int subblocks) { return kSubblocksAt + 2 * subblocks; }
 }  // namespace mma_step
 
+/// For blocks whose sides are multiples of the tile's columns.
+inline constexpr auto kColumnShapes = std::to_array<GemmShape>({{256, 128, 128, 64, 64, 1}, {128, 64, 128, 64, 32, 2}});
+
+/// The table's first step, and one after its last, lie past the depth and so load nothing.
+struct alignas(16) ColumnStep {
+  static constexpr int kWords = 4;
+
+  int32_t k = 0, feature = 0;  ///< Its corner in W.
+  int32_t block = 0, unused = 0;
+};
+
 /// What a schedule's steps are for.
 struct MmaSpmmFormat {
   static constexpr int kWordsBytes = 128;  ///< A stage starts with the strips' words.
 
-  int32_t shape = 0;      ///< In kMmaSpmmShapes.
-  int32_t subblocks = 0;  ///< That a step has room for.
+  int32_t shape = 0;        ///< In kMmaSpmmShapes, or in kColumnShapes.
+  int32_t subblocks = 0;    ///< That a step has room for.
+  bool in_columns = false;  ///< Whether they are for the kernel for large blocks.
 
   [[nodiscard]] int stage_bytes() const {
+    if (in_columns) return kColumnShapes.at(shape).stage_bytes();
     return kWordsBytes + kMmaSpmmShapes.at(shape).input_bytes() + subblocks * kMmaSpmmShapes.at(shape).subblock_bytes();
   }
 };

@@ -162,7 +162,7 @@ std::vector<ColTiles> form_col_tiles(const Strips& strips, std::span<const SpmmS
 
 double SpmmCost::clocks(int64_t row_tiles, const GpuSpec& gpu) const {
   constexpr int64_t kRoundsLookedAt = 8;
-  const int64_t workers = gpu.multiprocessors / shape.ctas();
+  const int64_t workers = this->workers(gpu);
   const auto tiles = static_cast<double>(row_tiles);
   double busiest = row_tile_clocks * tiles / static_cast<double>(workers);
   // Of the heaviest r * workers + 1 tiles, some worker has r + 1.
@@ -197,7 +197,7 @@ TileScheduler schedule_tiles(const SpmmCost& cost, int32_t row_tiles, RowLengths
   const double least_gain = shape.row_ranks > 1 ? 1.05 : 0.99;
   return TileScheduler({.col_tile_clocks = cost.col_tile_clocks,
                         .row_tiles = row_tiles,
-                        .workers = std::min(gpu.multiprocessors / shape.ctas(), cost.col_tiles() * row_tiles),
+                        .workers = std::min(cost.workers(gpu), cost.col_tiles() * row_tiles),
                         .band = static_cast<int32_t>(std::min<int64_t>(band, row_tiles)),
                         .neighbours_share = shape.ctas() == 1,
                         .least_gain = weights_stay ? least_gain : 1.15});

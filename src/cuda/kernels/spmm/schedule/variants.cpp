@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/hint.h"
-#include "cuda/kernels/spmm/schedule/mma_steps.h"
 #include "cuda/kernels/spmm/schedule/steps.h"
 #include "cuda/schedule/costs.h"
 #include "cuda/schedule/planning.h"
@@ -38,7 +37,7 @@ std::vector<SpmmSchedule> with_splits(SpmmSchedule whole, SpmmTables written, in
   whole.steps = tables.add(std::move(written.steps));
   whole.words = tables.add(std::move(written.words));
   std::vector<SpmmSchedule> schedules;
-  for (int32_t wanted = gpu.multiprocessors / whole.cost.shape.ctas();; wanted /= 2) {
+  for (int32_t wanted = whole.cost.workers(gpu);; wanted /= 2) {
     auto cut = cut_into_splits(written.heads, whole.cost, features, wanted, gpu);
     if (!cut) break;
     const int32_t partials = cut->first_partials.back();
@@ -112,9 +111,25 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
   return schedules;
 }
 
+MmaSpmmTables MmaSpmmVariant::write_tables(const Pattern& pattern, bool forward, int element_bytes,
+                                           const GpuSpec& gpu) const {
+  const SubblockGrid grid = cut_into_subblocks(pattern, forward ? Axis::kColumns : Axis::kRows, Padding::kDropped,
+                                               in_columns ? kStripWidth : kMmaSpmmShapes.at(shape).width);
+  const Geometry& geometry = pattern.geometry();
+  const MmaSpmmProblem problem{grid, static_cast<int32_t>(forward ? geometry.rows : geometry.cols), element_bytes};
+  return in_columns ? write_column_tables(problem, shape, gpu) : write_mma_spmm_tables(problem, shape, cols, gpu);
+}
+
 std::vector<MmaSpmmVariant> mma_spmm_variants_for(const Geometry& geometry) {
   const int shape = subblock_side(geometry) == 16 ? 0 : 1;
-  return {{"128x256", shape, 256}, {"128x128", shape, 128}, {"128x64", shape, 64}};
+  std::vector<MmaSpmmVariant> variants{{"128x256", shape, 256}, {"128x128", shape, 128}, {"128x64", shape, 64}};
+  constexpr std::array<std::string_view, kColumnShapes.size()> kColumnNames = {"256x128-c", "128x64-c"};
+  for (int i = 0; i < std::ssize(kColumnShapes); i++) {
+    const int cols = kColumnShapes.at(i).cols;
+    if (geometry.block_rows % cols == 0 && geometry.block_cols % cols == 0)
+      variants.push_back({kColumnNames.at(i), i, cols, true});
+  }
+  return variants;
 }
 
 std::vector<SpmmSchedule> build_mma_spmm_schedules(const Layer& layer, ProductKind product, const GpuSpec& gpu,
@@ -127,10 +142,7 @@ std::vector<SpmmSchedule> build_mma_spmm_schedules(const Layer& layer, ProductKi
   if (hinted != variants.end()) variants = {*hinted};
   std::vector<MmaSpmmTables> written(variants.size());
   parallel_for(variants.size(), layer.pattern.blocks(), [&](size_t i) {
-    const SubblockGrid grid = cut_into_subblocks(layer.pattern, forward ? Axis::kColumns : Axis::kRows,
-                                                 Padding::kDropped, kMmaSpmmShapes.at(variants[i].shape).width);
-    const auto depth = static_cast<int32_t>(forward ? geometry.rows : geometry.cols);
-    written[i] = write_mma_spmm_tables({grid, depth, size_of(layer.dtype)}, variants[i].shape, variants[i].cols, gpu);
+    written[i] = variants[i].write_tables(layer.pattern, forward, size_of(layer.dtype), gpu);
   });
   const auto clocks = [&](size_t i, int64_t rows) {
     return written[i].cost.clocks(ceil_div(rows, written[i].cost.shape.rows()), gpu);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/backend.h"
-#include "cuda/kernels/spmm/schedule/mma_tables.h"
+#include "cuda/kernels/spmm/schedule/mma_steps.h"
 #include "cuda/kernels/spmm/schedule/tiling.h"
 #include "cuda/runtime/table_builder.h"
 
@@ -87,8 +87,12 @@ std::vector<SpmmSchedule> build_spmm_schedules(const Layer& layer, ProductKind p
 
 struct MmaSpmmVariant {
   std::string_view name;
-  int shape;  ///< In kMmaSpmmShapes.
+  int shape;  ///< As in MmaSpmmFormat.
   int cols;   ///< Of the shape's, that a tile uses.
+  bool in_columns = false;
+
+  [[nodiscard]] MmaSpmmTables write_tables(const Pattern& pattern, bool forward, int element_bytes,
+                                           const GpuSpec& gpu) const;
 };
 
 /// For sm_80: those that suit the blocks.

@@ -15,7 +15,7 @@ class MmaSpmm final : public SpmmFamily {
       : SpmmFamily(schedule::sm80_family(preparation.layer.dtype), preparation, schedule::build_mma_spmm_schedules,
                    false) {
     for (const schedule::MmaSpmmVariant& variant : schedule::mma_spmm_variants_for(pattern().geometry())) {
-      prepare_spmm_kernel(variant.shape, preparation.gpu);
+      (variant.in_columns ? prepare_column_kernel : prepare_spmm_kernel)(variant.shape, preparation.gpu);
     }
   }
 
@@ -45,7 +45,7 @@ class MmaSpmm final : public SpmmFamily {
                             .output = {product.out, product.epilogue, product.rows, oriented.features},
                             .partials = partials,
                             .scheduler = scheduler};
-    launch_spmm_kernel(chosen.format.shape, params, launch.stream);
+    (chosen.format.in_columns ? launch_column_kernel : launch_spmm_kernel)(chosen.format.shape, params, launch.stream);
   }
 };
 
@@ -56,6 +56,8 @@ std::unique_ptr<SparseFamily> make_spmm(Preparation& preparation) {
   return std::make_unique<MmaSpmm>(preparation);
 }
 
-VariantNames spmm_variants() { return names_of(schedule::mma_spmm_variants_for({.block_rows = 64, .block_cols = 64})); }
+VariantNames spmm_variants() {
+  return names_of(schedule::mma_spmm_variants_for({.block_rows = 128, .block_cols = 128}));
+}
 
 }  // namespace bsgemm::cuda::sm80

@@ -1,10 +1,8 @@
-// The SpMM kernel for sm_80 and later: forward and backward_input on persistent CTAs, which load each slot of the
-// activations once for all of their columns.
+// The general SpMM kernel for sm_80 and later: forward and backward_input on persistent CTAs, which load each slot of
+// the activations once for all of their columns.
 #include <array>
 
 #include "cuda/kernels/spmm/sm80/producer.cuh"
-#include "cuda/parts/sm80/warp_epilogue.cuh"
-#include "cuda/parts/split_k.cuh"
 #include "cuda/runtime/launch.h"
 
 namespace bsgemm::cuda::sm80 {
@@ -63,10 +61,9 @@ class SpmmWarp {
     }
   }
 
-  __device__ static WarpTarget target(const SpmmParams& params, const schedule::WorkTile& tile, int warp) {
-    const RowTile rows(params, tile.row_tile, kShape.rows);
-    return {rows.entry, rows.row + row_of(warp),
-            __ldg(params.heads[tile.col_tile].features + strip_of(warp) * kAcross + current_lane() % kAcross)};
+  __device__ __forceinline__ static void finish(const SpmmParams& params, const schedule::WorkTile& tile, int warp,
+                                                const float* sums) {
+    finish_warp_tile<kDown, kAcross, true>(params, tile, kShape.rows, row_of(warp), strip_of(warp) * kAcross, sums);
   }
 
  private:
@@ -105,52 +102,27 @@ class SpmmWarp {
   uint32_t word_, input_, weights_;  ///< This lane's addresses in the first stage.
 };
 
-/// `target.cols` are columns of the row of partials.
-__device__ __forceinline__ void store_partials(const SplitPartials& partials, const WarpTarget& target,
-                                               const float* sums) {
-  const int32_t first = target.row / kFragmentSide;
-#pragma unroll
-  for (int across = 0; across < kAcross; across++) {
-    const int32_t col = shuffle(target.cols, across);
-#pragma unroll
-    for (int down = 0; down < kDown; down++) {
-      if (col >= 0 && first + down < partials.row_fragments) {
-        partials.first[partials.index(target.entry, first + down, col / kFragmentSide)].store(
-            sums + 8 * (down * kAcross + across));
-      }
-    }
-  }
-}
-
 template <MmaSpmmShape kShape>
-__device__ __forceinline__ void consume(const SpmmParams& params, int index) {
+__device__ __forceinline__ void consume(const SpmmParams& params, ProducerRing& ring, int index) {
   const OperandForms forms(params.dtype, params.input, params.weights);
   const SpmmWarp<kShape> warp(SpmmTiles<kShape>(forms), index);
-  ProducerRing ring(params.stages, params.stage_bytes);
   wait_then_launch_dependents();
 #pragma unroll 1
   for (uint32_t round = 0;; round++) {
     const int32_t col_tile = warp_uniform(params.scheduler.tile(blockIdx.x, round).col_tile);
     if (col_tile < 0) return;
-    int steps = warp_uniform(__ldg(&params.heads[col_tile].steps));
+    const int steps = warp_uniform(__ldg(&params.heads[col_tile].steps));
     float sums[8 * kDown * kAcross] = {};
     switch_forms(params.dtype, forms, [&]<typename Element>(Element, const OperandForms& fixed) BSGEMM_INLINED {
-#pragma unroll 1
-      do {
-        warp.template multiply<Element>(ring.acquire(), SpmmTiles<kShape>(fixed), sums);
-      } while (--steps > 0);
+      ring.consume(steps, [&](uint32_t stage) BSGEMM_INLINED {
+        warp.template multiply<Element>(stage, SpmmTiles<kShape>(fixed), sums);
+      });
     });
     // Or what follows from these is kept in registers through the main loop, which has none to spare.
     uint32_t thread = threadIdx.x, this_round = round;
     make_opaque(this_round);
     make_opaque(thread);
-    const WarpTarget target =
-        warp.target(params, params.scheduler.tile(blockIdx.x, this_round), static_cast<int>(thread / 32));
-    if (params.partials.first != nullptr) {
-      store_partials(params.partials, target, sums);
-    } else {
-      write_warp_tile<kDown, kAcross, true>(params.output, target, sums);
-    }
+    warp.finish(params, params.scheduler.tile(blockIdx.x, this_round), static_cast<int>(thread / 32), sums);
     __syncwarp();  // Shows the compiler that the next tile's branches are the whole warp's.
   }
 }
@@ -158,10 +130,11 @@ __device__ __forceinline__ void consume(const SpmmParams& params, int index) {
 template <int kIndex>
 __global__ __launch_bounds__(kRoleThreads, 1) void spmm_kernel(const __grid_constant__ SpmmParams params) {
   constexpr MmaSpmmShape kShape = schedule::kMmaSpmmShapes[kIndex];
+  ProducerRing ring(params.stages, params.stage_bytes);
   if (const int warp = warp_index(); warp < kConsumerWarps) {
-    consume<kShape>(params, warp);
+    consume<kShape>(params, ring, warp);
   } else {
-    produce<kShape>(params);
+    produce<kShape>(params, ring);
   }
 }
 
@@ -173,7 +146,8 @@ void prepare_spmm_kernel(int shape, const Gpu& gpu) { load_kernel(kKernels.at(sh
 
 void launch_spmm_kernel(int shape, const SpmmParams& params, cudaStream_t stream) {
   launch_kernel(kKernels.at(shape),
-                {params.scheduler.workers(), kRoleThreads, size_t{params.stages} * params.stage_bytes}, stream, params);
+                {params.scheduler.workers(), kRoleThreads, ProducerRing::bytes(params.stages, params.stage_bytes)},
+                stream, params);
 }
 
 }  // namespace bsgemm::cuda::sm80

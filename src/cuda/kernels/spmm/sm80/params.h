@@ -1,4 +1,4 @@
-// What the SpMM kernel for sm_80 is launched with. schedule/mma_tables.h explains the terms.
+// What the SpMM kernels for sm_80 are launched with. schedule/mma_tables.h explains the terms.
 #pragma once
 
 #include <cstdint>
@@ -32,5 +32,9 @@ struct SpmmParams {
 /// `shape` is an index into kMmaSpmmShapes.
 void prepare_spmm_kernel(int shape, const Gpu& gpu);
 void launch_spmm_kernel(int shape, const SpmmParams& params, cudaStream_t stream);
+
+/// `shape` is an index into kColumnShapes.
+void prepare_column_kernel(int shape, const Gpu& gpu);
+void launch_column_kernel(int shape, const SpmmParams& params, cudaStream_t stream);
 
 }  // namespace bsgemm::cuda::sm80

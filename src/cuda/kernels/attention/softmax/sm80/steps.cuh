@@ -52,7 +52,7 @@ class AttentionSteps {
                        [&](int count) BSGEMM_INLINED {
 #pragma unroll 1
                          do {
-                           const uint32_t stage = ring.acquire<true>();
+                           const uint32_t stage = ring.acquire();
                            const uint32_t word = load_shared(words_of(stage) + 4 * (lane_index() % kFragments));
                            ring.refill(fetch);
                            body(stage, word);
