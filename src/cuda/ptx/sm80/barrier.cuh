@@ -32,15 +32,13 @@ struct Mbarrier {
   }
   /// A warp polls until the phase of this parity has ended. Its naps leave the issue slots to the warps at work.
   __device__ void wait(uint32_t parity) const {
-    while (!__all_sync(kAllLanes, has_ended(parity))) __nanosleep(120);
-  }
-  [[nodiscard]] __device__ bool has_ended(uint32_t parity) const {
-    uint32_t ended = 0;
-    asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
-                 : "=r"(ended)
-                 : "r"(address), "r"(parity)
-                 : "memory");
-    return ended != 0;
+    for (int ended = 0;; __nanosleep(120)) {
+      asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.s32 %0, 1, 0, p;}"
+                   : "=r"(ended)
+                   : "r"(address), "r"(parity)
+                   : "memory");
+      if (__all_sync(kAllLanes, ended) != 0) return;
+    }
   }
 };
 

@@ -45,7 +45,7 @@ class SpmmLoader {
   }
 
   __device__ __forceinline__ void fetch(uint32_t stage, const SpmmTiles<kShape>& tiles) {
-    static_assert(4 * kShape.strips() == kVectorBytes, "The strips' words are one vector.");
+    static_assert(sizeof(uint32_t) * kShape.strips() == kVectorBytes, "The strips' words are one vector.");
     cp_async_if(producer_thread() == 0, stage, words_);
     // The next step's words are asked for first, or they would queue behind this one's copies.
     const Step step = next_;
