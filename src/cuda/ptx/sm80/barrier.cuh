@@ -3,8 +3,6 @@
 
 #include <cstdint>
 
-#include "cuda/ptx/sm80/warp.cuh"
-
 namespace bsgemm::cuda {
 
 /// Waits until kThreads have arrived at barrier `id`, from 1 to 15, and orders their memory accesses.
@@ -32,13 +30,11 @@ struct Mbarrier {
   }
   /// A warp polls until the phase of this parity has ended. Its naps leave the issue slots to the warps at work.
   __device__ void wait(uint32_t parity) const {
-    for (int ended = 0;; __nanosleep(120)) {
-      asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.s32 %0, 1, 0, p;}"
-                   : "=r"(ended)
-                   : "r"(address), "r"(parity)
-                   : "memory");
-      if (__all_sync(kAllLanes, ended) != 0) return;
-    }
+    asm volatile(
+        "{.reg .pred ended; AGAIN: mbarrier.test_wait.parity.shared.b64 ended, [%0], %1;"
+        "@ended bra.uni DONE; nanosleep.u32 120; bra.uni AGAIN; DONE:}" ::"r"(address),
+        "r"(parity)
+        : "memory");
   }
 };
 

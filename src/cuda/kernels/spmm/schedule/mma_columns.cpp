@@ -64,6 +64,9 @@ MmaSpmmTables write_column_tables(const MmaSpmmProblem& problem, int shape, cons
   }
   add_step(empty);
   add_row_tile_traffic(problem, gpu, cost);
+  // L2's rate counts on requests that it merges, and these tiles seldom read the same lines together.
+  constexpr double kUnmerged = 1.4;
+  cost.row_tile_bytes *= kUnmerged;
   return tables;
 }
 

@@ -10,6 +10,12 @@ namespace {
 
 constexpr int kDown = 2, kAcross = schedule::kSlicesPerStrip;  ///< A warp's fragments.
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr int kSlicesUnrolled = 1;  ///< With two in flight, the main loop would spill on these GPUs.
+#else
+constexpr int kSlicesUnrolled = 2;
+#endif
+
 /// A consumer warp's part of a tile. Accumulators belong to columns for good, and a step's word says which take part.
 template <MmaSpmmShape kShape>
 class SpmmWarp {
@@ -33,7 +39,7 @@ class SpmmWarp {
       if (!has((1U << kColumns) - 1)) continue;
       // The slot's columns from `first` on, which all have a subblock.
       const auto multiply_run = [&](int first, int count) BSGEMM_INLINED {
-#pragma unroll
+#pragma unroll kSlicesUnrolled
         for (int k = 0; k < kSlices; k++) {
           const Input input = load_input<Element>(stage, tiles, slot * kSlices + k);
 #pragma unroll
