@@ -82,12 +82,12 @@ class Composer {
   }
 
   /// One that a product reads, with zeros after each row: compute-sanitizer's initcheck takes a cp.async of part of a
-  /// vector to read all of it.
+  /// vector to read all of it. No later sub-batch is larger than the first, so the zeros are written once.
   template <typename Moves>
   View add_operand_buffer(const Chain& chain, const Tile& tile, Moves moves) {
     const size_t start = buffer_bytes_;
     const View view = add_buffer(chain.a.dtype, chain.batch, tile.rows, tile.cols, moves);
-    if (tile.cols == view.row_stride) return view;
+    if (tile.cols == view.row_stride || std::exchange(has_padding_, true)) return view;
     info_.launches++;
     if (launch_ == nullptr) return view;
     const size_t element = size_of(view.dtype), pitch = view.row_stride * element;
@@ -169,6 +169,7 @@ class Composer {
   const ChainProblem& problem_;
   const Launch* launch_;
   size_t buffer_bytes_ = 0;  ///< The dense products' own workspace follows the buffers.
+  bool has_padding_ = false;
   CallInfo info_;
 };
 
