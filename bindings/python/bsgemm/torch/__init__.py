@@ -20,6 +20,7 @@ from bsgemm.torch._tensor import BlockSparseTensor
 import_after("transformers.modeling_utils", "bsgemm.torch._huggingface")
 import_after("transformers.integrations.moe", "bsgemm.torch._model_experts")
 import_after("peft.tuners.tuners_utils", "bsgemm.torch._peft")
+import_after("peft.tuners.lora.dora", "bsgemm.torch._dora")
 
 __all__ = [
     "AttentionReport",

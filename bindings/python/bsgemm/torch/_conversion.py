@@ -9,12 +9,11 @@ from torch import Tensor, nn
 
 from bsgemm._codes import STORAGES, code_of, dtype_code
 from bsgemm._geometry import Pair
+from bsgemm.torch._adapters import adapter_modules, check_densifiable, forget_origin
 from bsgemm.torch._calibration import Calibrated, calibrate
 from bsgemm.torch._dense_layers import (
     SPARSE_CLASSES,
-    adapter_modules,
     dense_classes,
-    forget_origin,
     matrix_of,
     obstacle_to_replacing,
     owners_by_memory,
@@ -148,6 +147,7 @@ def densify(model: nn.Module, include: Names = "*", *, exclude: Names = ()) -> l
     """
     layers = Selection(model, SPARSE_CLASSES, "sparse", include, exclude).layers
     check_replaceable(model, layers, "densify")
+    check_densifiable(model, layers)
     for name, layer in layers.items():
         if reason := obstacle_to_replacing(layer):
             raise ValueError(f"densify cannot replace {name!r}: {reason}")

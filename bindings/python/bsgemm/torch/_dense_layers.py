@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bsgemm.torch import _optimizers, _private
 from bsgemm.torch._activations import activation_module
+from bsgemm.torch._adapters import note_layout
 from bsgemm.torch._blocks import Blocks, Role
 from bsgemm.torch._hooks import is_sparse_layer
 from bsgemm.torch._layouts import from_dense
@@ -27,22 +28,6 @@ def dense_classes() -> tuple[type, ...]:
     """A model that has a Conv1D has imported it. Sparse layers are of a subclass of the first."""
     conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", None)
     return (nn.Linear,) if conv1d is None else (nn.Linear, conv1d)
-
-
-def adapter_modules(model: nn.Module) -> set[nn.Module]:
-    """Those that PEFT has added. Its wrappers list the attributes that hold them."""
-    wrappers = [each for each in model.modules() if hasattr(each, "adapter_layer_names")]
-    holders = [getattr(each, name, None) for each in wrappers for name in each.adapter_layer_names]
-    return {module for holder in holders if isinstance(holder, nn.Module) for module in holder.modules()}
-
-
-def forget_origin(model: nn.Module) -> None:
-    """PEFT saves a model's name with its adapters, and would load them onto the dense model that has that name."""
-    for module in model.modules():
-        if "name_or_path" in vars(module):
-            module.name_or_path = ""
-        for config in getattr(module, "peft_config", {}).values():
-            config.base_model_name_or_path = None
 
 
 def matrix_of(dense: nn.Module) -> Tensor:
@@ -160,8 +145,8 @@ def replace(model: nn.Module, replacements: Mapping[nn.Module, nn.Module]) -> No
         for name, child in list(parent._modules.items()):
             if child in replacements:
                 setattr(parent, name, replacements[child])
-                if name == "base_layer" and hasattr(parent, "fan_in_fan_out"):  # PEFT notes which way the weight lies.
-                    parent.fan_in_fan_out = not isinstance(replacements[child], nn.Linear)
+                if name == "base_layer":
+                    note_layout(parent, is_transposed=not isinstance(replacements[child], nn.Linear))
     for module in model.modules():  # Nested tensors would cost each sparse layer two copies.
         if isinstance(module, nn.TransformerEncoder) and any(map(is_sparse_layer, module.modules())):
             module.use_nested_tensor = False

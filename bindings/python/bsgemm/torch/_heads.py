@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from bsgemm.torch._dense_layers import adapter_modules, dense_classes
+from bsgemm.torch._adapters import adapter_modules
+from bsgemm.torch._dense_layers import dense_classes
 
 _NAMES = ("head", "classifier", "score", "logits", "qa_outputs")
 

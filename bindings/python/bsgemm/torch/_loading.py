@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from bsgemm.torch._adapters import forget_origin
 from bsgemm.torch._checkpoint import (
     ACTIVATION,
     HEADER,
@@ -17,7 +18,6 @@ from bsgemm.torch._checkpoint import (
 from bsgemm.torch._dense_layers import (
     SPARSE_CLASSES,
     dense_classes,
-    forget_origin,
     matrix_of,
     obstacle_to_replacing,
     owners_by_memory,

@@ -15,9 +15,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import bsgemm
 from bsgemm._display import table
 from bsgemm.torch import _language_model as language
+from bsgemm.torch._adapters import adapter_modules
 from bsgemm.torch._calibration import mlp_layers
 from bsgemm.torch._conversion import sparsify
-from bsgemm.torch._dense_layers import SPARSE_CLASSES, adapter_modules
+from bsgemm.torch._dense_layers import SPARSE_CLASSES
 from bsgemm.torch._pattern import checked_block
 from bsgemm.torch._quantization import quantize
 

@@ -1,4 +1,4 @@
-"""save_pretrained, from_pretrained, pipeline, PEFT, Trainer and ONNX."""
+"""save_pretrained, from_pretrained, pipeline, Trainer and ONNX."""
 
 import copy
 import json
@@ -13,23 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import bsgemm.torch
 import tiny_models
-from tiny_models import tokens, transformers
-from twins import assert_close, square_layer
+from tiny_models import pruned, sparse_names, tokens, transformers
+from twins import assert_close
 
 load = transformers.AutoModelForCausalLM.from_pretrained
-
-
-def pruned(kind="gpt2", **keywords):
-    model = tiny_models.language_model(kind)
-    bsgemm.torch.sparsify(model, (16, 8), 0.5, exclude="lm_head", **keywords)
-    for name, each in model.named_parameters():
-        if name.endswith(("gate", "bias")):
-            nn.init.uniform_(each, 0.5, 1.5)
-    return model
-
-
-def sparse_names(model):
-    return [name for name, module in model.named_modules() if isinstance(module, bsgemm.torch.Linear)]
 
 
 @pytest.mark.parametrize("gate", [False, True])
@@ -162,52 +149,6 @@ def test_without_the_plug_in_loading_fails_or_is_right(tmp_path, monkeypatch, ki
             load(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:.*fan_in_fan_out")
-@pytest.mark.parametrize("kind", ["gpt2", "llama"])
-def test_lora(tmp_path, kind, device):
-    peft = pytest.importorskip("peft")
-    base, x = pruned(kind), tokens().to(device)
-    bsgemm.torch.densify(base, "*.0.*attn*")  # So a dense layer's adapter comes first.
-    base.save_pretrained(tmp_path)
-    model = peft.get_peft_model(load(tmp_path).to(device), peft.LoraConfig(target_modules="all-linear"))
-    assert all(model.base_model.model.get_submodule(name).lora_A for name in sparse_names(base))
-    optimizer, losses = torch.optim.Adam(model.parameters(), 0.01), []
-    for _ in range(10):
-        losses.append(model(x, labels=x).loss)
-        losses[-1].backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    assert losses[-1] < losses[0] - 0.1
-    expected, modules = model(x).logits, list(model.modules())
-
-    model.save_pretrained(tmp_path / "adapter")
-    assert_close(peft.PeftModel.from_pretrained(load(tmp_path).to(device), tmp_path / "adapter")(x).logits, expected)
-    for merge in (model.merge_adapter, model.merge_and_unload):
-        with pytest.raises(ValueError, match="densify"):
-            merge()
-        assert list(model.modules()) == modules
-        assert torch.equal(model(x).logits, expected)
-    bsgemm.torch.densify(model)
-    assert_close(model.merge_and_unload()(x).logits, expected)
-
-
-@pytest.mark.parametrize("keywords", [{"gate": True}, {"activation": "relu"}], ids=str)
-def test_an_adapter_that_would_bypass_the_layer_is_refused(keywords):
-    peft = pytest.importorskip("peft")
-    model = nn.Sequential(square_layer(**keywords))
-    expected = model(x := torch.randn(3, 64))
-    with pytest.raises(ValueError, match="gates and activation"):
-        peft.get_peft_model(model, peft.HRAConfig(target_modules=["0"]))
-    assert_close(peft.get_peft_model(model, peft.LoHaConfig(target_modules=["0"]))(x), expected)
-
-
-def test_merging_an_adapter_of_another_kind_is_refused():
-    peft = pytest.importorskip("peft")
-    model = peft.get_peft_model(nn.Sequential(square_layer()), peft.MissConfig(r=4, target_modules=["0"]))
-    with pytest.raises(ValueError, match="densify"):
-        model.merge_and_unload()
-
-
 @pytest.mark.parametrize("change", [None, bsgemm.torch.quantize, bsgemm.torch.densify])
 def test_trained_layers_are_not_initialised_again(tmp_path, change):
     """As they would be by any model that is built around them."""
@@ -233,46 +174,6 @@ def test_diffusers_never_loads_weights_without_their_gates(tmp_path):
         type(model).from_pretrained(tmp_path)
     bsgemm.torch.load_checkpoint(served, load_file(tmp_path / "diffusion_pytorch_model.safetensors"))
     assert_close(served.get_submodule(name).dense_weight(), layer.dense_weight())
-
-
-def with_adapters(base, targets="all-linear"):
-    peft = pytest.importorskip("peft")
-    return peft.get_peft_model(base, peft.LoraConfig(target_modules=targets, init_lora_weights=False)).eval()
-
-
-def base_named_in(folder):
-    return json.loads((folder / "adapter_config.json").read_text())["base_model_name_or_path"]
-
-
-@pytest.mark.filterwarnings("ignore:.*(embedding|tie_word)")
-def test_adapters_and_the_head_under_one_are_left_dense():
-    model = with_adapters(tiny_models.language_model("llama"), ["up_proj", "lm_head"])
-    report = bsgemm.torch.sparsify(model, 8, 0.5, exclude="*.self_attn.*")
-    assert {name.partition(".mlp.")[2] for name in report.layers} == {"gate_proj", "up_proj.base_layer", "down_proj"}
-    assert "an adapter" in report.skipped["base_model.model.lm_head.lora_A.default"]
-
-
-@pytest.mark.parametrize("calibration", [None, [tokens()]])
-def test_an_adapter_names_the_pruned_model_as_its_base(tmp_path, calibration):
-    tiny_models.language_model("llama").save_pretrained(tmp_path / "dense")
-    base, x = load(tmp_path / "dense"), tokens()
-    bsgemm.torch.sparsify(base, 8, 0.5, "*.mlp.*", calibration=calibration, progress=False)
-    base.save_pretrained(tmp_path / "pruned")
-    model = with_adapters(base)
-    model.save_pretrained(tmp_path / "adapter")
-    assert_close(load(tmp_path / "adapter")(x).logits, model(x).logits)
-
-
-@pytest.mark.parametrize("way", ["before", "after", "load_checkpoint"])
-def test_an_adapter_names_no_base_if_the_pruned_model_was_not_saved(tmp_path, way):
-    tiny_models.language_model("llama").save_pretrained(tmp_path / "dense")
-    model = with_adapters(load(tmp_path / "dense")) if way == "after" else load(tmp_path / "dense")
-    if way == "load_checkpoint":
-        bsgemm.torch.load_checkpoint(model, pruned("llama").state_dict())
-    else:
-        bsgemm.torch.sparsify(model, 8, 0.5, "*.mlp.*")
-    (model if way == "after" else with_adapters(model)).save_pretrained(tmp_path / "adapter")
-    assert not base_named_in(tmp_path / "adapter")
 
 
 def test_trainer_takes_a_loaded_model(tmp_path):

@@ -2,6 +2,9 @@
 
 import pytest
 import torch
+from torch import nn
+
+import bsgemm.torch
 
 transformers = pytest.importorskip("transformers")
 
@@ -23,6 +26,19 @@ def language_model(kind):
     extra = {"opt": {"ffn_dim": 128, "word_embed_proj_dim": 32}}.get(kind, {})
     config = transformers.AutoConfig.for_model(kind, **sizes, **_TOKENS, **extra, initializer_range=0.1)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def pruned(kind="gpt2", **keywords):
+    model = language_model(kind)
+    bsgemm.torch.sparsify(model, (16, 8), 0.5, exclude="lm_head", **keywords)
+    for name, each in model.named_parameters():
+        if name.endswith(("gate", "bias")):
+            nn.init.uniform_(each, 0.5, 1.5)
+    return model
+
+
+def sparse_names(model):
+    return [name for name, module in model.named_modules() if isinstance(module, bsgemm.torch.Linear)]
 
 
 def bert():
