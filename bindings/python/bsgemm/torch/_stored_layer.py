@@ -54,12 +54,10 @@ class StoredLayer(nn.Module):
                 raise CheckpointError(f"{prefix + name!r} has shape {list(found)}; expected {list(size)}")
             self.register_parameter(name, nn.Parameter(dense.weight.new_empty(size)) if is_saved else None)
         if self._types is not None:  # A loader keeps the types that it finds.
-            for name in ("weight", SCALE):
-                setattr(
-                    self,
-                    name,
-                    nn.Parameter(torch.empty_like(entries[prefix + name], device=dense.weight.device), False),
-                )
+            del self.weight  # It goes last: a model may compute its tables in its first parameter's type.
+            for name in (SCALE, "weight"):
+                room = torch.empty_like(entries[prefix + name], device=dense.weight.device)
+                self.register_parameter(name, nn.Parameter(room, requires_grad=False))
             self.weight._is_hf_initialized = True  # If it is offloaded, init_weights() would try to draw integers.
         self._description = {name: entries[prefix + name] for name in _DESCRIPTION if prefix + name in entries}
         for name, each in self._description.items():

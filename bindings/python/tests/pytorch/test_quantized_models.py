@@ -83,6 +83,19 @@ def test_a_model_that_casts_to_its_weights_type(tmp_path):
 
 
 @pytest.mark.parametrize("weights", ["int8", E4M3])
+def test_a_model_that_makes_a_table_in_its_first_parameters_type(tmp_path, weights):
+    """Swin v2 does as it is loaded, for its relative positions."""
+    config = transformers.Swinv2Config(image_size=32, embed_dim=32, depths=[1], num_heads=[2], window_size=4)
+    model, x = transformers.Swinv2Model(config).eval(), torch.randn(2, 3, 32, 32)
+    quantized(model, weights).save_pretrained(tmp_path)
+    assert any("position_bias_mlp" in name for name in descriptions(model))
+    loaded = type(model).from_pretrained(tmp_path)
+    for name, buffer in model.named_buffers():
+        assert_same(loaded.get_buffer(name), buffer)
+    assert_close(loaded(x).last_hidden_state, model(x).last_hidden_state)
+
+
+@pytest.mark.parametrize("weights", ["int8", E4M3])
 def test_offloading(tmp_path, device, weights):
     pytest.importorskip("accelerate")
     model, x = quantized(tiny_models.language_model("gpt2"), weights), tokens()
